@@ -1,0 +1,1 @@
+"""Times Headrace beside its peers. Run `python -m benchmarks --help`."""

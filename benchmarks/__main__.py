@@ -1,0 +1,48 @@
+"""Runs jobs beside their peers, checks that the outputs are equal, and prints the ratios."""
+
+import argparse
+import fnmatch
+
+from benchmarks.job import Job, all_jobs
+from benchmarks.race import Arena
+
+
+def report(job: Job, rates: dict[str, float]) -> bool:
+    """Prints a job's rates, and returns whether it met its target."""
+    ours = [name for name in rates if name.startswith("headrace")]
+    sketches = [name for name in rates if name.startswith("sketch")]
+    peers = [n for n in rates if n not in ours + sketches and n.startswith(job.versus or "")]
+    rival = max(peers, key=rates.__getitem__, default=None)
+    met = True
+    print(job.name)
+    for name, rate in rates.items():
+        line = f"  {name:<34}{rate:>14,.0f} /s"
+        if name in ours and rival:
+            ratio = rate / rates[rival]
+            line += f"  {ratio:6.1f}x {rival}"
+            if job.target:
+                met &= ratio >= job.target
+                line += f" (target {job.target}x: {'met' if ratio >= job.target else 'MISSED'})"
+        if name in ours and sketches:
+            line += f"  {rate / max(map(rates.__getitem__, sketches)):.0%} of the sketch"
+        print(line, flush=True)
+    return met
+
+
+def main() -> None:
+    jobs = all_jobs()
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("jobs", nargs="+", help=f"names or globs of: {', '.join(jobs)}")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--only", default="", help="run just the contenders that start with this")
+    options = parser.parse_args()
+    chosen = []
+    for pattern in options.jobs:
+        chosen += fnmatch.filter(jobs, pattern) or parser.error(f"no job matches {pattern!r}")
+    with Arena() as arena:
+        met = [report(jobs[n], arena.race(jobs[n], options.rounds, options.only)) for n in chosen]
+    raise SystemExit(not all(met))
+
+
+if __name__ == "__main__":
+    main()

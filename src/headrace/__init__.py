@@ -1,0 +1,38 @@
+"""Headrace: fast, exactly resumable input pipelines for machine learning."""
+
+from headrace import io
+from headrace.core.arguments import AUTOTUNE
+from headrace.core.errors import (
+    DataLossError,
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    OutOfRangeError,
+)
+from headrace.core.ragged import Ragged
+from headrace.core.spec import Spec
+from headrace.dataset import Dataset
+from headrace.dataset.results import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
+from headrace.iterator import Iterator
+from headrace.readers import TFRecordDataset
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AUTOTUNE",
+    "INFINITE_CARDINALITY",
+    "UNKNOWN_CARDINALITY",
+    "DataLossError",
+    "Dataset",
+    "Error",
+    "FailedPreconditionError",
+    "InvalidArgumentError",
+    "Iterator",
+    "NotFoundError",
+    "OutOfRangeError",
+    "Ragged",
+    "Spec",
+    "TFRecordDataset",
+    "io",
+]

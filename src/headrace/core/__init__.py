@@ -1,0 +1,1 @@
+"""The vocabulary of the engine: elements, chunks, nodes, cursors and their context."""

@@ -1,0 +1,181 @@
+"""The forms that are made of other chunks, and the way from a batch back to a chunk."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from headrace.core.chunks.base import Chunk, Indices, Ownership, Rows, concat
+from headrace.core.chunks.columns import Array, Sequences
+from headrace.core.errors import InvalidArgumentError
+from headrace.core.ownership import is_instance_of
+from headrace.core.ragged import Ragged
+from headrace.core.stacking import as_array
+from headrace.core.structure import Layout, describe
+
+
+class Struct(Chunk):
+    """Containers of one layout, held as one chunk per key."""
+
+    __slots__ = ("children", "layout")
+
+    def __init__(self, layout: Layout, children: Sequence[Chunk], length: int) -> None:
+        self.layout = layout
+        self.children = children
+        self.length = length
+
+    @property
+    def form(self) -> Any:
+        return type(self), self.layout
+
+    @property
+    def columnar(self) -> bool:
+        return all(child.columnar for child in self.children)
+
+    def with_children(self, children: Sequence[Chunk], length: int) -> Self:
+        return type(self)(self.layout, children, length)
+
+    def slice(self, start: int, stop: int) -> Self:
+        return self.with_children([c.slice(start, stop) for c in self.children], stop - start)
+
+    def take(self, indices: Indices) -> Self:
+        return self.with_children([child.take(indices) for child in self.children], len(indices))
+
+    @classmethod
+    def join(cls, chunks: Sequence[Self]) -> Self:
+        columns = zip(*[chunk.children for chunk in chunks], strict=True)
+        return chunks[0].with_children(list(map(concat, columns)), sum(map(len, chunks)))
+
+    def rows(self) -> list[Any]:
+        return list(self.iter_rows())
+
+    def iter_rows(self) -> Iterable[Any]:
+        return self.layout.build_each([child.iter_rows() for child in self.children], self.length)
+
+    def batches(self, size: int) -> list[Any]:
+        try:
+            columns = [child.batches(size) for child in self.children]
+        except InvalidArgumentError:
+            # A child does not know its key. Whole rows give an error that names the component.
+            super().batches(size)
+            raise
+        return list(self.layout.build_each(columns, -(-self.length // size)))
+
+    def nbytes(self) -> int:
+        return sum([child.nbytes() for child in self.children])
+
+    def lend(self) -> Self:
+        return self.with_children([child.lend() for child in self.children], self.length)
+
+
+class Traced(Struct):
+    """Records that remember their file and their number in it, for error messages."""
+
+    __slots__ = ()
+    _LAYOUT = Layout(tuple, (0, 1, 2))
+
+    @classmethod
+    def of(cls, records: Chunk, file: str, first_number: int) -> Traced:
+        files = np.empty(records.length, object)
+        files.fill(file)
+        numbers = np.arange(first_number, first_number + records.length)
+        return cls(cls._LAYOUT, [records, Array(files), Array(numbers)], records.length)
+
+    @property
+    def records(self) -> Chunk:
+        return self.children[0]
+
+    def iter_rows(self) -> Iterable[Any]:
+        return self.records.iter_rows()
+
+    def batches(self, size: int) -> list[Any]:
+        return self.records.batches(size)
+
+    def nbytes(self) -> int:
+        return self.records.nbytes()
+
+    def origin(self, index: int, record: bytes | None = None) -> str | None:
+        file, number = (child.slice(index, index + 1).rows()[0] for child in self.children[1:])
+        return f"record {number} of {file}"
+
+
+class Batches(Chunk):
+    """Batches of `size` that are not stacked yet, so that the next stage can use their columns."""
+
+    __slots__ = ("elements", "size")
+
+    def __init__(self, elements: Chunk, size: int) -> None:
+        self.elements = elements
+        self.size = size
+        self.length = elements.length // size
+
+    @property
+    def form(self) -> Any:
+        return Batches, self.size
+
+    def slice(self, start: int, stop: int) -> Chunk:
+        return Batches(self.elements.slice(start * self.size, stop * self.size), self.size)
+
+    def take(self, indices: Indices) -> Chunk:
+        members = indices.astype(np.intp)[:, None] * self.size + np.arange(self.size)
+        return Batches(self.elements.take(members.ravel()), self.size)
+
+    @classmethod
+    def join(cls, chunks: Sequence[Self]) -> Chunk:
+        # Joining the columns could mix dtypes, or copy data that is about to be stacked anyway.
+        return Rows([batch for chunk in chunks for batch in chunk.rows()])
+
+    def rows(self) -> list[Any]:
+        return self.elements.batches(self.size) if self.length else []
+
+    def nbytes(self) -> int:
+        return self.elements.nbytes()
+
+    def lend(self) -> Chunk:
+        return Batches(self.elements.lend(), self.size)
+
+    def settled(self) -> Chunk:
+        return self if isinstance(self.elements, Traced) else Rows(self.rows())
+
+    def origin(self, index: int, record: bytes | None = None) -> str | None:
+        members = self.elements.slice(index * self.size, (index + 1) * self.size)
+        if record is None or not isinstance(members, Traced):
+            return None
+        records = members.rows()
+        return members.origin(records.index(record)) if record in records else None
+
+
+def from_batch(batch: Any, path: str = "element") -> Chunk:
+    """Slices every leaf along its leading axis, without copying. The chunk is borrowed."""
+    layout = Layout.of(batch)
+    if layout is None:
+        return _from_leaf(batch, path)
+    paths = [path + layout.step(key) for key in layout.keys]
+    children = list(map(from_batch, layout.values(batch), paths))
+    if not children:
+        raise InvalidArgumentError(f"{path} is {describe(batch)}, so it has nothing to slice.")
+    for child_path, child in zip(paths, children, strict=True):
+        if child.length != children[0].length:
+            raise InvalidArgumentError(
+                f"All components need the same leading size, but {paths[0]} has "
+                f"{children[0].length} and {child_path} has {child.length}."
+            )
+    return Struct(layout, children, children[0].length)
+
+
+def _from_leaf(leaf: Any, path: str) -> Chunk:
+    if isinstance(leaf, Ragged) and isinstance(leaf.values, np.ndarray):
+        return Sequences.from_splits(leaf.values, leaf.row_splits)
+    if isinstance(leaf, Ragged) or is_instance_of(leaf, "scipy.sparse", "sparray"):
+        rows: Any = leaf if isinstance(leaf, Ragged) else leaf.tocoo()
+        return Rows([rows[index] for index in range(rows.shape[0])], Ownership.BORROWED)
+    array = as_array(leaf, path)
+    if not array.ndim:
+        raise InvalidArgumentError(f"{path} is {describe(leaf)}, which has no leading axis.")
+    if isinstance(array, np.ma.MaskedArray):
+        return Rows([None if row is np.ma.masked else row for row in array], Ownership.BORROWED)
+    if array.dtype == object and array.ndim == 1:
+        return Rows(array.tolist(), Ownership.BORROWED)
+    return Array(np.asarray(array), borrowed=True)

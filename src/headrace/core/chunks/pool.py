@@ -1,0 +1,191 @@
+"""A buffer that takes elements in and gives them back in any order, without leaving columns."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from headrace.core.chunks.base import EMPTY, Chunk, Failure, Rows, with_failures
+from headrace.core.chunks.columns import Array, Blobs, Sequences, Spans
+from headrace.core.chunks.composite import Struct
+from headrace.core.ragged import splits_from
+from headrace.core.stacking import object_array
+
+Ids = NDArray[np.int64]
+
+# Above this size, one object per element costs little time and spares a growing buffer's slack.
+_LARGE_ELEMENT = 16 * 1024
+
+
+class Pool:
+    """Holds copies of elements under ids, so that none of them pins the block it came in."""
+
+    def __init__(self) -> None:
+        self._store: _Store | None = None
+        self._failures: dict[int, Failure] = {}
+        self._free: Ids = np.empty(0, np.int64)
+        self._capacity = 0
+        self._live = np.zeros(0, bool)
+
+    def add(self, chunk: Chunk) -> Ids:
+        """Stores the chunk's elements, and returns their ids."""
+        if (lacking := chunk.length - len(self._free)) > 0:
+            grown = self._capacity + max(lacking, self._capacity // 4)
+            self._free = np.concatenate([self._free, np.arange(self._capacity, grown)])
+            self._live = _resized(self._live, grown)
+            self._capacity = grown
+        ids, self._free = self._free[: chunk.length], self._free[chunk.length :]
+        good_ids = ids
+        if failures := chunk.failures:
+            self._failures |= {int(ids[at]): failure for at, failure in failures.items()}
+            good_ids = np.delete(ids, list(failures))
+        if len(good_ids):
+            self._store = _put(self._store, good_ids, chunk.good, self._live)
+            self._live[good_ids] = True
+        return ids
+
+    def get(self, ids: Ids) -> Chunk:
+        """Lends the elements with these ids, which stay in the pool."""
+        return self._read(ids).lend()
+
+    def pop(self, ids: Ids) -> Chunk:
+        """Takes the elements with these distinct ids out of the pool."""
+        chunk = self._read(ids)
+        for at in chunk.failures:
+            del self._failures[int(ids[at])]
+        if self._store:
+            self._store.forget(ids)
+        self._live[ids] = False
+        self._free = np.concatenate([ids, self._free])
+        return chunk
+
+    def _read(self, ids: Ids) -> Chunk:
+        failures = {}
+        if self._failures:
+            slots = np.flatnonzero(~self._live[ids]).tolist()
+            failures = {slot: self._failures[int(ids[slot])] for slot in slots}
+            ids = np.delete(ids, slots)
+        return with_failures(self._store.get(ids) if self._store and len(ids) else EMPTY, failures)
+
+
+def _resized(array: NDArray[Any], length: int) -> NDArray[Any]:
+    if len(array) >= length:
+        return array
+    larger = np.zeros((length, *array.shape[1:]), array.dtype)
+    larger[: len(array)] = array
+    return larger
+
+
+def _put(store: _Store | None, ids: Ids, chunk: Chunk, live: NDArray[np.bool_]) -> _Store:
+    """Writes into `store`, or into the one that replaces it if the chunk is of another form."""
+    if store is None:
+        store = _store_for(chunk)
+    elif store.form is not None and store.form != chunk.form:
+        kept = np.flatnonzero(live)
+        held = store.get(kept)
+        store = _Store()
+        store.put(kept, held, live)
+    store.put(ids, chunk, live)
+    return store
+
+
+def _store_for(chunk: Chunk) -> _Store:
+    if isinstance(chunk, Struct):
+        return _StructStore(chunk)
+    if isinstance(chunk, Sequences):
+        return _SpanStore(chunk)
+    if isinstance(chunk, Array | Blobs) and chunk.nbytes() <= _LARGE_ELEMENT * chunk.length:
+        return _ArrayStore(chunk) if isinstance(chunk, Array) else _SpanStore(chunk)
+    return _Store()
+
+
+class _Store:
+    """Holds any elements as objects. Subclasses hold one form as columns."""
+
+    form: Hashable = None
+
+    def __init__(self) -> None:
+        self._slots: NDArray[Any] = np.empty(0, object)
+
+    def put(self, ids: Ids, chunk: Any, live: NDArray[np.bool_]) -> None:
+        """`live` has an entry for every id, which is true for those already in use."""
+        self._slots = _resized(self._slots, len(live))
+        self._slots[ids] = object_array(chunk.rows())
+
+    def get(self, ids: Ids) -> Chunk:
+        return Rows(self._slots.take(ids).tolist())
+
+    def forget(self, ids: Ids) -> None:
+        # An id that only ever held a failure may lie beyond the slots.
+        if self.form is None:
+            self._slots[ids[ids < len(self._slots)]] = None
+
+
+class _ArrayStore(_Store):
+    def __init__(self, like: Array) -> None:
+        self.form = like.form
+        self._slots = like.array[:0].copy()
+
+    def put(self, ids: Ids, chunk: Array, live: NDArray[np.bool_]) -> None:
+        self._slots = _resized(self._slots, len(live))
+        self._slots[ids] = chunk.array
+
+    def get(self, ids: Ids) -> Chunk:
+        return Array(self._slots, borrowed=True).take(ids)
+
+
+class _SpanStore(_Store):
+    """Only ever appends to its buffer, so the spans that it has given out stay valid."""
+
+    def __init__(self, like: Spans) -> None:
+        self.form = like.form
+        self._spans = type(like)(
+            like.values[:0].copy(), np.zeros(0, np.int64), np.zeros(0, np.int64)
+        )
+        self._used = 0
+
+    def put(self, ids: Ids, chunk: Spans, live: NDArray[np.bool_]) -> None:
+        spans = self._spans
+        if spans.length < len(live):
+            starts, ends = _resized(spans.starts, len(live)), _resized(spans.ends, len(live))
+            spans = self._spans = type(spans)(spans.values, starts, ends)
+        needed = int(chunk.lengths().sum())
+        if self._used + needed > len(spans.values):
+            kept = np.flatnonzero(live)
+            held = spans.take(kept)
+            room = 2 * (int(held.lengths().sum()) + needed)
+            spans.values = np.empty((room, *spans.values.shape[1:]), spans.values.dtype)
+            self._used = 0
+            self._append(kept, held)
+        self._append(ids, chunk)
+
+    def _append(self, ids: Ids, chunk: Spans) -> None:
+        splits = splits_from(chunk.lengths()) + self._used
+        chunk.copy_into(self._spans.values, splits[:-1])
+        self._spans.starts[ids] = splits[:-1]
+        self._spans.ends[ids] = splits[1:]
+        self._used = int(splits[-1])
+
+    def get(self, ids: Ids) -> Chunk:
+        return self._spans.take(ids)
+
+
+class _StructStore(_Store):
+    def __init__(self, like: Struct) -> None:
+        self.form = like.form
+        self._like = like.with_children([], 0)
+        self._children = [_store_for(child) for child in like.children]
+
+    def put(self, ids: Ids, chunk: Struct, live: NDArray[np.bool_]) -> None:
+        pairs = zip(self._children, chunk.children, strict=True)
+        self._children = [_put(store, ids, child, live) for store, child in pairs]
+
+    def get(self, ids: Ids) -> Chunk:
+        return self._like.with_children([store.get(ids) for store in self._children], len(ids))
+
+    def forget(self, ids: Ids) -> None:
+        for store in self._children:
+            store.forget(ids)

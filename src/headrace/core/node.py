@@ -1,0 +1,182 @@
+"""Nodes: the frozen description of a pipeline, which is called its plan."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias, TypeVar, dataclass_transform
+
+from headrace.core.errors import InvalidArgumentError
+from headrace.core.seeds import Randomness
+
+if TYPE_CHECKING:
+    from headrace.core.stage import Context, Cursor
+
+Size: TypeAlias = int | float | None
+"""A number of elements: an int, `INFINITE`, or None where it is unknown."""
+
+INFINITE = math.inf
+
+Observe: TypeAlias = Callable[["Node"], Any]
+"""Gives the specs of a node by running it for one element."""
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_T = TypeVar("_T")
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
+def frozen(cls: type[_T]) -> type[_T]:
+    """Declares a node class. Nodes compare by identity, since they hold functions and arrays."""
+    return dataclass(frozen=True, eq=False, repr=False)(cls)
+
+
+class Site(NamedTuple):
+    """The line of the user's program that added a stage."""
+
+    file: str
+    line: int
+
+    @staticmethod
+    def of_caller() -> Site:
+        frame = sys._getframe(2)  # Above the `__init__` that dataclasses generate.
+        while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+            frame = frame.f_back
+        return Site(frame.f_code.co_filename, frame.f_lineno)
+
+    def __str__(self) -> str:
+        return f"{os.path.basename(self.file)}:{self.line}"
+
+
+class Numbering(NamedTuple):
+    """Maps an element's position to what it was before any sharding upstream."""
+
+    stride: int = 1
+    offset: int = 0
+
+
+@frozen
+class Node:
+    """One stage of a plan. Building it runs no user function and reads no record."""
+
+    kind: ClassVar[str]
+    """The name of the method that adds the stage."""
+
+    transparent: ClassVar[bool] = False
+    """The stage passes on its input's elements in order, so it needs no state of its own."""
+
+    name: str | None = field(default=None, kw_only=True)
+    site: Site = field(default_factory=Site.of_caller, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.name is not None and not isinstance(self.name, str):
+            raise InvalidArgumentError(f"`name` must be a string, not {self.name!r}.")
+
+    def open(self, context: Context) -> Cursor[Any]:
+        """Makes a cursor, which does no work before it is first asked for elements."""
+        raise NotImplementedError
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return ()
+
+    @property
+    def size(self) -> Size:
+        return None
+
+    @property
+    def silent(self) -> bool:
+        """Whether nobody can tell if this plan runs ahead: it calls and records nothing."""
+        return False
+
+    @property
+    def random_access(self) -> bool:
+        """Whether the cursor answers `gather` and `seek`. The size is then known."""
+        return False
+
+    @property
+    def randomness(self) -> Randomness | None:
+        """Set for a stage whose output depends on the epoch."""
+        return None
+
+    @property
+    def unseeded_order(self) -> bool:
+        """Whether this stage orders elements differently in each process."""
+        return False
+
+    @property
+    def numbering(self) -> Numbering:
+        return self.inputs[0].numbering if self.inputs else Numbering()
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        """The files that this stage is known to read or list."""
+        return ()
+
+    def spec(self, observe: Observe) -> Any:
+        """The structure of an element, with a `Spec` for each leaf."""
+        return observe(self)
+
+    def arguments(self) -> dict[str, Any]:
+        """The plain values that decide the output. A checkpoint must agree on all of them."""
+        return {}
+
+    def adjustable(self) -> dict[str, int]:
+        """The `arguments` that a checkpoint may disagree on, if this is the plan's last stage."""
+        return {}
+
+    def adjust(self, state: dict[str, Any], saved: Mapping[str, int]) -> dict[str, Any]:
+        """Translates a state that was saved with other `adjustable` arguments."""
+        return state
+
+    def walk(self) -> Iterator[Node]:
+        """Yields each node of the plan once, this one first."""
+        seen, stack = {self}, [self]
+        while stack:
+            node = stack.pop()
+            yield node
+            unseen = [source for source in dict.fromkeys(node.inputs) if source not in seen]
+            seen.update(unseen)
+            stack.extend(reversed(unseen))
+
+    @cached_property
+    def random_stages(self) -> tuple[Randomness, ...]:
+        return tuple(node.randomness for node in self.walk() if node.randomness)
+
+    def __str__(self) -> str:
+        name = "" if self.name is None else f" {self.name!r}"
+        return f"{self.kind}{name} ({self.site})"
+
+
+@frozen
+class Unary(Node):
+    """A stage with one input. By default it keeps the input's specs, and its silence."""
+
+    input: Node
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return (self.input,)
+
+    @cached_property
+    def silent(self) -> bool:
+        return self.input.silent
+
+    def spec(self, observe: Observe) -> Any:
+        return self.input.spec(observe)
+
+
+@frozen
+class OneToOne(Unary):
+    """A stage that gives one element for each of its input's, in order."""
+
+    @cached_property
+    def size(self) -> Size:
+        return self.input.size
+
+    @cached_property
+    def random_access(self) -> bool:
+        return self.input.random_access

@@ -1,0 +1,30 @@
+"""How many bytes of data an element holds."""
+
+from typing import Any
+
+import numpy as np
+
+from headrace.core.ragged import Ragged
+from headrace.core.structure import Layout
+
+_PYTHON_SCALARS = {bool: 1, int: 8, float: 8, complex: 16, type(None): 0}
+
+
+def nbytes(value: Any) -> int:
+    """Counts payload, not Python's overhead: 8 for an int, and text as UTF-8."""
+    if (size := _PYTHON_SCALARS.get(type(value))) is not None:
+        return size
+    if isinstance(value, bytes | bytearray):
+        return len(value)
+    if isinstance(value, str):
+        return len(value) if value.isascii() else len(value.encode(errors="replace"))
+    if isinstance(value, np.ndarray | np.generic):
+        return sum(map(nbytes, value.flat)) if value.dtype == object else value.nbytes
+    if isinstance(value, Ragged):
+        return nbytes(value.values)
+    if isinstance(value, list | tuple):
+        return sum(map(nbytes, value))
+    if layout := Layout.of(value):
+        return sum(map(nbytes, layout.values(value)))
+    size = getattr(value, "nbytes", 0)
+    return size if isinstance(size, int) else 0

@@ -1,0 +1,409 @@
+"""The running side of a plan.
+
+An operator writes a `Cursor`. It opens its inputs through a `Context`, and gets each as a `Stage`,
+which adds what all operators share: timing, read-ahead, positions, saved state and closing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from time import monotonic, perf_counter
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from headrace.core.chunks import EMPTY, END, Chunk, Failure, Marker, Rows, concat
+from headrace.core.codec import Encoder, Saveable
+from headrace.core.errors import Cancelled, noted
+from headrace.core.meter import Meter
+from headrace.core.node import Node, Unary
+from headrace.core.scope import Scope
+from headrace.core.seeds import counters
+
+Positions = NDArray[np.uint64]
+State = dict[str, Any]
+
+GRACE_SECONDS = 1.0
+"""How long closing waits for a thread that is stuck in user code, before abandoning it."""
+
+_N = TypeVar("_N", bound=Node)
+_U = TypeVar("_U", bound=Unary)
+
+
+class Context:
+    """A cursor's link to the run that it is part of."""
+
+    __slots__ = ("cancelled", "inputs", "meter", "node", "scope")
+
+    def __init__(self, node: Node, scope: Scope, meter: Meter) -> None:
+        self.node = node
+        self.scope = scope
+        self.meter = meter
+        self.inputs: dict[Stage, None] = {}
+        self.cancelled = False
+
+    def open(self, node: Node, role: Hashable = 0, scope: Scope | None = None) -> Stage:
+        """Opens an input. Those opened in the same `role` share their measurements."""
+        scope = scope or self.scope
+        stage = Stage(node, scope, self.meter.input(role, node, scope.interleave_depth))
+        self.inputs[stage] = None
+        if self.cancelled:
+            self.close(stage)
+            raise Cancelled
+        return stage
+
+    def close(self, stage: Stage) -> None:
+        """Closes an input early. Any other is closed with its stage."""
+        stage.close()
+        self.inputs.pop(stage, None)
+
+    def failure(
+        self,
+        error: Exception,
+        position: int,
+        origin: str | None = None,
+        *,
+        from_reader: bool = False,
+    ) -> Failure:
+        """Notes on an exception where it happened, and wraps it to take the element's place."""
+        return Failure(noted(error, self.node, position, origin), from_reader=from_reader)
+
+
+class Cursor(Generic[_N]):
+    """One run of a node. Only one thread at a time calls it, except for `gather` and `cancel`."""
+
+    saved: ClassVar[tuple[str, ...]] = ()
+    """The attributes that make up the state. They may hold stages, chunks, arrays and elements."""
+
+    steps: bool = False
+    """Whether the cursor implements `step`."""
+
+    def __init__(self, node: _N, context: Context) -> None:
+        self.node = node
+        self.context = context
+
+    def pull(self, count: int) -> Chunk:
+        """Returns up to `count` elements, and none only at the end. The stage holds any excess."""
+        raise NotImplementedError
+
+    def step(self) -> Any:
+        """A shortcut for `pull(1)` that builds no chunk. It returns what `Stage.next` does."""
+        raise NotImplementedError
+
+    def gather(self, positions: Positions) -> Chunk:
+        """For random access: the elements at one or more positions, all of them in range."""
+        raise NotImplementedError
+
+    def seek(self, position: int) -> None:
+        """For random access: makes a cursor that has not been pulled start at `position`."""
+        raise NotImplementedError
+
+    def rewind(self, count: int) -> bool:
+        """Takes back the last `count` elements if that is cheap, which keeps checkpoints small."""
+        return False
+
+    def aligned(self) -> bool:
+        """For random access: whether `seek` would still lead to where this run is."""
+        return all(stage.aligned() for stage in list(self.context.inputs))
+
+    def prepare(self) -> None:
+        """A hint that elements will be wanted soon, so that background work can begin."""
+        for stage in list(self.context.inputs):
+            stage.cursor.prepare()
+
+    def ready(self) -> bool:
+        """False if `pull` would have to wait for a background thread."""
+        return True
+
+    def paused(self) -> AbstractContextManager[Sequence[Chunk]]:
+        """Holds background work still, and gives what it has produced but not delivered."""
+        return nullcontext(())
+
+    def state(self) -> State:
+        return {name: getattr(self, name) for name in self.saved}
+
+    def restore(self, state: State) -> None:
+        """Called on a cursor that has not been pulled. Each stage comes back as its own state."""
+        for name in self.saved:
+            if isinstance(current := getattr(self, name), Stage):
+                current.restore(state[name])
+            else:
+                setattr(self, name, state[name])
+
+    def cancel(self) -> None:
+        """Tells background work to stop, and wakes any thread that waits for it."""
+
+    def close(self, deadline: float) -> None:
+        """Releases files, and waits for background work until `time.monotonic()` is `deadline`."""
+
+
+class UnaryCursor(Cursor[_U]):
+    """A cursor with one input. Its defaults suit a stage that passes elements on one to one."""
+
+    saved: ClassVar[tuple[str, ...]] = ("input",)
+
+    def __init__(self, node: _U, context: Context, scope: Scope | None = None) -> None:
+        super().__init__(node, context)
+        self.input = context.open(node.input, scope=scope)
+
+    def pull(self, count: int) -> Chunk:
+        return self.input.pull(count)
+
+    def gather(self, positions: Positions) -> Chunk:
+        return self.input.gather(positions)
+
+    def seek(self, position: int) -> None:
+        self.input.seek(position)
+
+
+class IndexedCursor(Cursor[_N]):
+    """Derives iteration from `gather`, for a random-access stage."""
+
+    saved = ("position",)
+    position = 0
+
+    def pull(self, count: int) -> Chunk:
+        size = self.node.size
+        assert size is not None
+        start = self.position
+        self.position = stop = int(min(start + count, max(size, start)))
+        return self.read(start, stop) if start < stop else EMPTY
+
+    def read(self, start: int, stop: int) -> Chunk:
+        """The elements from `start` to `stop`. A source overrides this where slicing is cheaper."""
+        return self.gather(counters(start, stop - start))
+
+    def seek(self, position: int) -> None:
+        self.position = position
+
+    def rewind(self, count: int) -> bool:
+        self.position -= count
+        return True
+
+
+class Stage(Saveable):
+    """An open node, as its consumer sees it."""
+
+    __slots__ = (
+        "_ended",
+        "_held",
+        "_held_until",
+        "_rows",
+        "_silent",
+        "_steps",
+        "context",
+        "cursor",
+        "meter",
+        "node",
+        "position",
+    )
+
+    def __init__(self, node: Node, scope: Scope, meter: Meter | None = None) -> None:
+        self.node = node
+        self.meter = meter or Meter(node, scope.interleave_depth)
+        self.context = Context(node, scope, self.meter)
+        self.cursor = node.open(self.context)
+        self.position = 0
+        """How many elements, failures included, the consumer has taken."""
+
+        self._silent = node.silent
+        self._steps = self.cursor.steps and not self._silent
+        self._ended = False
+        # What the cursor has produced ahead of the consumer: read ahead, given back or restored.
+        # `_held` ends at position `_held_until`, and `_rows` has its next rows in reverse.
+        self._held = EMPTY
+        self._held_until = 0
+        self._rows: list[Any] = []
+
+    def pull(self, count: int) -> Chunk:
+        """Returns up to `count` elements, fewer if they are large, and none only at the end."""
+        return self._pull(min(count, self.meter.request_limit))
+
+    def fill(self, count: int) -> Chunk:
+        """Returns `count` elements whatever their size, and fewer only at the end."""
+        pieces = []
+        while count and (piece := self._pull(count)).length:
+            pieces.append(piece)
+            count -= piece.length
+        return pieces[0] if len(pieces) == 1 else concat(pieces)
+
+    def next(self) -> Any:
+        """Returns one element that is the caller's to change, a `Failure`, or `END`."""
+        if not self._rows:
+            if self._steps and self._held_until <= self.position:
+                return self._step()
+            if not self.available(1):
+                return END
+            self._rows = self._upcoming(self._held_until - self.position).rows()
+            self._rows.reverse()
+        self.position += 1
+        self.meter.elements += 1
+        return self._rows.pop()
+
+    def available(self, count: int) -> int:
+        """How many elements can be taken with no more work, after one request for `count`.
+
+        It is 0 only at the end.
+        """
+        held = max(self._held_until - self.position, 0)
+        if held < count:
+            fresh = self._produce(self._request_for(min(count - held, self.meter.request_limit)))
+            if fresh.length:
+                self._replace_held(concat([self._upcoming(held), fresh]) if held else fresh)
+                held += fresh.length
+        return held
+
+    def unread(self, chunk: Chunk) -> None:
+        """Gives back the elements that were taken last, so that they come next again."""
+        rest = self._upcoming(self._held_until - self.position)
+        self.position -= chunk.length
+        self.meter.elements -= chunk.length
+        self._replace_held(concat([chunk, rest]))
+
+    def gather(self, positions: Positions) -> Chunk:
+        if not len(positions):
+            return EMPTY
+        self.meter.elements += len(positions)
+        return self._measure(self.cursor.gather, positions)
+
+    def seek(self, position: int) -> None:
+        self.position = position
+        self.cursor.seek(position)
+
+    def rewind(self, count: int) -> bool:
+        """As `Cursor.rewind`. Whatever was held is taken back as well."""
+        if not self.cursor.rewind(count + max(self._held_until - self.position, 0)):
+            return False
+        self.position -= count
+        self.meter.elements -= count
+        self._ended = False
+        self._replace_held(EMPTY)
+        return True
+
+    def ready(self) -> bool:
+        return self._held_until > self.position or self._ended or self.cursor.ready()
+
+    def aligned(self) -> bool:
+        return self.cursor.aligned()
+
+    def last_origin(self, record: bytes | None) -> str | None:
+        """As `Chunk.origin`, for the element that `next` has just returned."""
+        index = self._held.length - (self._held_until - self.position) - 1
+        return self._held.origin(index, record) if 0 <= index < self._held.length else None
+
+    def save(self, encoder: Encoder, returned: Sequence[Chunk] = ()) -> Any:
+        """Encodes the state as it was before the consumer took the elements in `returned`."""
+        position = self.position - sum(map(len, returned))
+        if self.node.random_access and self.aligned():
+            return encoder.encode({"position": position})
+        if self._silent and self._held_until > self.position:
+            self.rewind(0)
+        with self.cursor.paused() as undelivered:
+            pending = [*returned, self._upcoming(self._held_until - self.position), *undelivered]
+            if self.node.transparent:
+                return self._only_input().save(encoder, pending)
+            state = {
+                "position": position,
+                "pending": concat(pending),
+                "cursor": self.cursor.state(),
+            }
+            return encoder.encode(state, owner=self.node)
+
+    def restore(self, state: State) -> None:
+        """Called on a stage that has not been pulled."""
+        if "cursor" not in state:
+            self.seek(state["position"])
+            return
+        self.position = state["position"]
+        if self.node.transparent:
+            self._only_input().restore(state)
+        else:
+            self.cursor.restore(state["cursor"])
+            self._replace_held(state["pending"])
+
+    def cancel(self) -> list[Stage]:
+        """Stops all work from here upstream. Any thread may call it. Returns those stages."""
+        stages = [self]
+        for stage in stages:
+            stage.context.cancelled = True
+            stage.cursor.cancel()
+            stages.extend(list(stage.context.inputs))
+        return stages
+
+    def close(self, deadline: float | None = None) -> None:
+        deadline = deadline or monotonic() + GRACE_SECONDS
+        for stage in self.cancel():
+            stage.cursor.close(deadline)
+
+    def _only_input(self) -> Stage:
+        (stage,) = self.context.inputs
+        return stage
+
+    def _pull(self, count: int) -> Chunk:
+        if self._held_until <= self.position:
+            self._held = EMPTY
+            chunk = self._produce(self._request_for(count))
+            if chunk.length > count:
+                self._replace_held(chunk)
+                chunk = chunk.slice(0, count)
+        else:
+            self._rows = []
+            chunk = self._upcoming(count)
+        self.position += chunk.length
+        self.meter.elements += chunk.length
+        return chunk
+
+    def _request_for(self, count: int) -> int:
+        """Nobody can tell if a silent stage runs ahead, so it serves small requests in bulk."""
+        if not self._silent:
+            return count
+        ahead = min(self.meter.request_limit, max(self.position, 64))
+        return max(count, ahead - ahead % count)
+
+    def _upcoming(self, count: int) -> Chunk:
+        """Up to `count` of the held elements, starting with the consumer's next."""
+        held, left = self._held, self._held_until - self.position
+        if left <= 0:
+            return EMPTY
+        if count >= left == held.length:
+            return held
+        return held.slice(held.length - left, held.length - left + min(count, left))
+
+    def _replace_held(self, chunk: Chunk) -> None:
+        self._held = chunk
+        self._held_until = self.position + chunk.length
+        self._rows = []
+
+    def _produce(self, count: int) -> Chunk:
+        if self._ended:
+            return EMPTY
+        chunk = self._measure(self.cursor.pull, count)
+        self._ended = not chunk.length
+        return chunk
+
+    def _measure(self, call: Any, request: Any) -> Chunk:
+        if self.context.cancelled:
+            raise Cancelled
+        meter = self.meter
+        start = perf_counter()
+        chunk: Chunk = call(request)
+        meter.seconds += perf_counter() - start
+        meter.calls_until_weighing -= 1
+        if meter.calls_until_weighing < 0 and chunk.length:
+            meter.weigh(chunk)
+        return chunk
+
+    def _step(self) -> Any:
+        meter = self.meter
+        start = perf_counter()
+        element = self.cursor.step()
+        meter.seconds += perf_counter() - start
+        if element is not END:
+            self.position += 1
+            meter.elements += 1
+            meter.calls_until_weighing -= 1
+            if meter.calls_until_weighing < 0 and not isinstance(element, Marker):
+                meter.weigh(Rows([element]))
+        return element

@@ -1,0 +1,1 @@
+"""Bytes to chunks and back: files, compression, TFRecord and Example."""

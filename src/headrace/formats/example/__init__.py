@@ -1,0 +1,1 @@
+"""The `tf.train.Example` message: describing, parsing, inferring and encoding features."""

@@ -1,0 +1,127 @@
+"""The Example message through the protobuf library, for everything off the hot path."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from headrace.core.errors import InvalidArgumentError
+from headrace.core.stacking import as_array
+from headrace.formats.example.features import BYTES, FLOAT, INT64
+
+_LISTS = {BYTES: "bytes_list", FLOAT: "float_list", INT64: "int64_list"}
+_KINDS = {name: kind for kind, name in _LISTS.items()}
+
+
+@cache
+def message_class(name: str) -> Any:
+    """The class of "Example" or another message of its file."""
+    from google.protobuf import message_factory
+
+    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"headrace.{name}"))
+
+
+@cache
+def _pool() -> Any:
+    """A pool of our own, so that these messages cannot clash with TensorFlow's."""
+    from google.protobuf import descriptor_pb2, descriptor_pool
+
+    field = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="example", package="headrace", syntax="proto3")
+
+    def add(message: Any, name: str, number: int, kind: Any, repeated: bool = False) -> Any:
+        label = field.LABEL_REPEATED if repeated else field.LABEL_OPTIONAL
+        typed = {"type_name": kind} if isinstance(kind, str) else {"type": kind}
+        return message.field.add(name=name, number=number, label=label, **typed)
+
+    def add_map(message_name: str, name: str, entry_name: str, value: str) -> None:
+        message = file.message_type.add(name=message_name)
+        entry = message.nested_type.add(name=entry_name)
+        entry.options.map_entry = True
+        add(entry, "key", 1, field.TYPE_STRING)
+        add(entry, "value", 2, value)
+        add(message, name, 1, entry_name, repeated=True)
+
+    feature = file.message_type.add(name="Feature")
+    feature.oneof_decl.add(name="kind")
+    for kind, scalar in (
+        (BYTES, field.TYPE_BYTES),
+        (FLOAT, field.TYPE_FLOAT),
+        (INT64, field.TYPE_INT64),
+    ):
+        list_name = _LISTS[kind].title().replace("_", "")
+        add(file.message_type.add(name=list_name), "value", 1, scalar, repeated=True)
+        add(feature, _LISTS[kind], kind, list_name).oneof_index = 0
+    add_map("Features", "feature", "FeatureEntry", "Feature")
+    add(file.message_type.add(name="Example"), "features", 1, "Features")
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return pool
+
+
+def decode_message(record: bytes, name: str = "Example") -> Any:
+    from google.protobuf.message import DecodeError
+
+    try:
+        message = message_class(name).FromString(record)
+    except DecodeError:
+        raise InvalidArgumentError(f"it is not a valid tf.train.{name}") from None
+    message.DiscardUnknownFields()
+    return message
+
+
+def lists_of(example: Any) -> dict[str, tuple[int, Any]]:
+    """The kind and the values of each feature that has a kind."""
+    return {
+        key: (_KINDS[name], getattr(feature, name).value)
+        for key, feature in example.features.feature.items()
+        if (name := feature.WhichOneof("kind"))
+    }
+
+
+def encode_example(features: Mapping[str, Any]) -> bytes:
+    """Serializes a mapping of scalars, lists and arrays as a `tf.train.Example`.
+
+    Integers and booleans are stored as int64, floats as float32, and text as UTF-8. Arrays are
+    flattened. None, and an empty list that has no dtype, are stored as missing.
+
+    >>> record = encode_example({"label": 3, "words": ["a", "b"]})
+    >>> hr.io.parse_single_example(record, {"words": hr.io.VarLenFeature(str)})
+    {'words': array(['a', 'b'], dtype=object)}
+    """
+    if not isinstance(features, Mapping):
+        raise InvalidArgumentError(f"An example must be a mapping, not {type(features).__name__}.")
+    example = message_class("Example")()
+    entries = example.features.feature
+    for key, value in features.items():
+        if not isinstance(key, str):
+            raise InvalidArgumentError(f"A feature's key must be a string, not {key!r}.")
+        feature = entries[key]
+        if value is not None and not (isinstance(value, list | tuple) and not value):
+            kind, values = _values(key, value)
+            stored = getattr(feature, _LISTS[kind])
+            stored.SetInParent()
+            stored.value.extend(values)
+    return example.SerializeToString(deterministic=True)  # type: ignore[no-any-return]
+
+
+def _values(key: str, value: Any) -> tuple[int, list[Any]]:
+    array = as_array(bytes(value) if isinstance(value, bytearray) else value, f"feature {key!r}")
+    if np.ma.is_masked(array):
+        raise InvalidArgumentError(f"Cannot encode feature {key!r}: it has None among its values.")
+    values, dtype = array.ravel().tolist(), array.dtype
+    if dtype.kind in "biu":
+        if dtype == np.uint64 and max(values, default=0) >= 2**63:
+            raise InvalidArgumentError(f"Cannot encode feature {key!r}: it does not fit in int64.")
+        return INT64, list(map(int, values)) if dtype.kind == "b" else values
+    if dtype.kind == "f":
+        if dtype.itemsize > 4 and any(3.4028235677973366e38 <= abs(v) < np.inf for v in values):
+            raise InvalidArgumentError(f"Cannot encode feature {key!r}: it overflows float32.")
+        return FLOAT, values
+    if dtype.kind == "O" and all(isinstance(item, bytes | str) for item in values):
+        return BYTES, [item.encode() if isinstance(item, str) else item for item in values]
+    raise InvalidArgumentError(
+        f"Cannot encode feature {key!r}: it must hold integers, floats, bytes or text, "
+        f"not {value!r:.80}."
+    )

@@ -1,0 +1,61 @@
+"""Lays out a set of features as the arrays that the parsing kernel reads."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from headrace.formats.example.features import (
+    BYTES,
+    FLOAT,
+    INT64,
+    Feature,
+    FixedLenFeature,
+    kind_of,
+)
+
+# The columns of `FeatureTable.rows`. WIDTH is -1 for a variable feature, whose OFFSET is its
+# number among those. A fixed feature's OFFSET is the sum of the widths before it, of its kind.
+KEY_WORDS, KEY_LENGTH, KIND, WIDTH, OFFSET, HAS_DEFAULT, DEFAULT = range(7)
+
+MULTIPLIER = 0x2545F4914F6CDD1D
+_WORD = 2**64 - 1
+
+
+class FeatureTable:
+    def __init__(self, features: Mapping[str, Feature]) -> None:
+        self.rows = np.zeros((len(features), 8), np.int64)
+        # An open-addressed hash table of row numbers, sparse enough that probes rarely collide.
+        self.slots = np.full(1 << (8 * len(features)).bit_length(), -1, np.int64)
+        self.widths = {BYTES: 0, FLOAT: 0, INT64: 0}
+        self.variable_kinds: list[int] = []
+        words: list[int] = []
+        defaults: list[int] = []
+        for index, (key, feature) in enumerate(features.items()):
+            row, kind, raw = self.rows[index], kind_of(feature.dtype), key.encode()
+            row[[KEY_WORDS, KEY_LENGTH, KIND, DEFAULT]] = len(words), len(raw), kind, len(defaults)
+            key_words = [int.from_bytes(raw[at : at + 8], "little") for at in range(0, len(raw), 8)]
+            words += key_words
+            self._insert(index, len(raw), key_words)
+            if not isinstance(feature, FixedLenFeature):
+                row[[WIDTH, OFFSET]] = -1, len(self.variable_kinds)
+                self.variable_kinds.append(kind)
+                continue
+            width, default = math.prod(feature.shape), feature.default_value
+            row[[WIDTH, OFFSET, HAS_DEFAULT]] = width, self.widths[kind], default is not None
+            self.widths[kind] += width
+            if default is not None and kind != BYTES:
+                defaults += default.ravel().view(np.uint32 if kind == FLOAT else np.int64).tolist()
+        self.words = np.array(words, np.uint64).view(np.int64)
+        self.defaults = np.array(defaults, np.int64)
+
+    def _insert(self, index: int, length: int, key_words: list[int]) -> None:
+        """Hashes as the kernel's `_find` does."""
+        mixed = length
+        for word in key_words:
+            mixed = (mixed ^ word) * MULTIPLIER & _WORD
+            mixed ^= mixed >> 32
+        slot = (mixed * MULTIPLIER & _WORD) >> 40
+        while self.slots[slot % len(self.slots)] >= 0:
+            slot += 1
+        self.slots[slot % len(self.slots)] = index

@@ -1,0 +1,145 @@
+"""A file's bytes from any offset on, decompressed if need be."""
+
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO
+
+from isal import igzip_lib
+
+from headrace.core import arguments
+from headrace.core.errors import DataLossError
+from headrace.formats.files import size_of
+
+_INPUT_BYTES = 128 * 1024
+_OUTPUT_BYTES = 1024 * 1024
+
+SYNC_FLUSH = zlib.Z_SYNC_FLUSH
+
+_WINDOW_BITS = {"GZIP": 31, "ZLIB": 15}
+_ISAL_FLAGS = {"GZIP": igzip_lib.DECOMP_GZIP, "ZLIB": igzip_lib.DECOMP_ZLIB}
+
+
+def compression_type(value: Any) -> str | None:
+    """Checks the argument of that name. None means to recognize it, and "" no compression."""
+    name = value.upper() if isinstance(value, str) else value
+    return arguments.choice("compression_type", name, (None, "", *_WINDOW_BITS))  # type: ignore[no-any-return]
+
+
+def recognize(head: bytes) -> str:
+    """The compression that a file's first bytes announce."""
+    if head.startswith(b"\x1f\x8b\x08"):
+        return "GZIP"
+    if len(head) > 1 and head[0] & 0x8F == 0x08 and int.from_bytes(head[:2]) % 31 == 0:
+        return "ZLIB"
+    return ""
+
+
+def compressor(compression: str) -> Any:
+    return zlib.compressobj(wbits=_WINDOW_BITS[compression])
+
+
+class Stream:
+    """Reads a file from an offset in its decompressed bytes.
+
+    Every good byte before any damage is returned first. The read after that raises.
+    """
+
+    def __init__(
+        self, file: BinaryIO, compression: str | None, is_plain: Callable[[bytes], bool]
+    ) -> None:
+        """`is_plain` may vouch for first bytes that only happen to look compressed."""
+        self._file = file
+        self._file_size = size_of(file)
+        if compression is None:
+            head = file.read(16)
+            compression = "" if is_plain(head) else recognize(head)
+            file.seek(0)
+        self._compression = compression
+        self._pieces = self._inflate() if compression else None
+        self._piece = memoryview(b"")
+        self._damage: DataLossError | None = None
+        self.offset = 0
+
+    @property
+    def remaining(self) -> int | None:
+        """How many bytes are left, if that is known."""
+        return None if self._pieces else self._file_size - self.offset
+
+    def skip_to(self, offset: int) -> None:
+        if self._pieces is None:
+            self.offset = self._file.seek(offset)
+            return
+        scratch = memoryview(bytearray(min(offset, _OUTPUT_BYTES)))
+        while self.offset < offset and self.read_into(scratch[: offset - self.offset]):
+            pass
+
+    def read_into(self, buffer: memoryview) -> int:
+        """Fills the buffer, unless the end or damage comes first. Returns 0 only at the end."""
+        if self._damage:
+            raise self._damage
+        filled = 0
+        try:
+            while filled < len(buffer) and (count := self._read_some(buffer[filled:])):
+                filled += count
+                self.offset += count
+        except DataLossError as damage:
+            self._damage = damage
+            if not filled:
+                raise
+        return filled
+
+    def _read_some(self, buffer: memoryview) -> int:
+        if self._pieces is None:
+            count: int = self._file.readinto(buffer)  # type: ignore[attr-defined]
+            if not count and self.offset < self._file_size:
+                raise DataLossError("the file was cut short while it was being read")
+            return count
+        if not self._piece:
+            self._piece = memoryview(next(self._pieces, b""))
+        count = min(len(buffer), len(self._piece))
+        buffer[:count], self._piece = self._piece[:count], self._piece[count:]
+        return count
+
+    def _inflate(self) -> Iterator[bytes]:
+        given = 0
+        try:
+            for piece in self._decompress(careful_from=None):
+                given += len(piece)
+                yield piece
+        except igzip_lib.IsalError:
+            # The call that failed took its output with it. Go again, and approach byte by byte.
+            careful_from = self._file.tell() - 2 * _INPUT_BYTES
+            try:
+                for piece in self._decompress(careful_from):
+                    if len(piece) > given:
+                        yield piece[given:]
+                    given = max(given - len(piece), 0)
+            except igzip_lib.IsalError as error:
+                raise DataLossError(f"the {self._compression} data is damaged ({error})") from None
+
+    def _decompress(self, careful_from: int | None) -> Iterator[bytes]:
+        """Yields non-empty pieces. Several compressed streams may follow one another."""
+        self._file.seek(0)
+        decompressor = None
+        for data in self._inputs(careful_from):
+            while True:
+                if decompressor is None:
+                    if not (data := data.lstrip(b"\0")):  # Archivers pad with zeros.
+                        break
+                    decompressor = igzip_lib.IgzipDecompressor(_ISAL_FLAGS[self._compression])
+                piece, data = decompressor.decompress(data, _OUTPUT_BYTES), b""
+                if piece:
+                    yield piece
+                if decompressor.eof:
+                    data, decompressor = decompressor.unused_data, None
+                elif decompressor.needs_input and len(piece) < _OUTPUT_BYTES:
+                    break
+        if decompressor is not None:
+            raise DataLossError(f"the file ends inside its {self._compression} stream")
+
+    def _inputs(self, careful_from: int | None) -> Iterator[bytes]:
+        while data := self._file.read(_INPUT_BYTES):
+            if careful_from is None or self._file.tell() <= careful_from:
+                yield data
+            else:
+                yield from (data[index : index + 1] for index in range(len(data)))

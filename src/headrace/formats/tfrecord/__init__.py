@@ -1,0 +1,1 @@
+"""TFRecord files: records framed by their length and two checksums."""

@@ -1,0 +1,1 @@
+"""The operators. Each file holds one family, with every node beside its cursor."""

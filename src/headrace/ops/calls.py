@@ -1,0 +1,76 @@
+"""Calls a user's function on the elements of a chunk, turning each exception into a failure."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from headrace.core.chunks import Chunk, Failure, Ownership, Rows, concat, failed, with_failures
+from headrace.core.errors import Cancelled
+from headrace.core.stage import Context
+
+Locate = Callable[[int], int]
+"""Gives the position in the stage's input of an index in the chunk at hand."""
+
+
+def call(function: Callable[..., Any], element: Any) -> Any:
+    """A plain tuple is spread over the function's arguments."""
+    return function(*element) if type(element) is tuple else function(element)
+
+
+def failure_at(
+    context: Context, error: Exception, chunk: Chunk, index: int, locate: Locate
+) -> Failure:
+    """The failure of a good element, by its index among the good elements of `chunk`."""
+    slot = index
+    for at in chunk.failures:
+        slot += at <= slot
+    # An error from parsing a batch says which record it is about.
+    origin = chunk.origin(slot, getattr(error, "record", None))
+    return context.failure(error, locate(slot), origin)
+
+
+def call_each(
+    context: Context,
+    function: Callable[..., Any],
+    chunk: Chunk,
+    locate: Locate,
+    arguments: Iterable[Any] | None = None,
+) -> Chunk:
+    """Gives a result or a failure for each good element. `arguments` stand in for them."""
+    results: list[Any] = []
+    failures: dict[int, Failure] = {}
+    keep = results.append
+    for element in chunk.good.iter_rows() if arguments is None else arguments:
+        if context.cancelled:
+            raise Cancelled
+        try:
+            # This is `call`, without the cost of calling it.
+            keep(function(*element) if type(element) is tuple else function(element))
+        except Exception as error:
+            index = len(results) + len(failures)
+            failures[index] = failure_at(context, error, chunk, index, locate)
+    return with_failures(Rows(results, Ownership.RETURNED), failures)
+
+
+def call_on_runs(
+    context: Context, function: Callable[[Chunk], Chunk], chunk: Chunk, locate: Locate
+) -> Chunk:
+    """As `call_each`, for a function of a whole run of elements.
+
+    A run that fails is halved until the failure is pinned on single elements, so the outcome does
+    not depend on which elements travelled together. `function` may thus see an element again,
+    and gets them lent.
+    """
+    good = chunk.good.lend()
+
+    def run(start: int, stop: int) -> Chunk:
+        if context.cancelled:
+            raise Cancelled
+        try:
+            return function(good.slice(start, stop))
+        except Exception as error:
+            if stop - start == 1:
+                return failed(failure_at(context, error, chunk, start, locate))
+        middle = (start + stop) // 2
+        return concat([run(start, middle), run(middle, stop)])
+
+    return run(0, good.length) if good.length else good

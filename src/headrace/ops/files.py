@@ -1,0 +1,146 @@
+"""File readers: an interleave of files, each read through a `Format`."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import field
+from functools import cached_property
+from typing import Any, BinaryIO
+
+from headrace.core.chunks import EMPTY, Chunk, Failure, failed
+from headrace.core.errors import FailedPreconditionError
+from headrace.core.node import Node, Observe, frozen
+from headrace.core.stage import Context, Cursor, State
+from headrace.formats.files import content_digest, open_file
+from headrace.formats.reader import Block, Bookmark, Format
+from headrace.ops.interleave import Interleave
+from headrace.runtime.threads import Task
+
+
+@frozen
+class ReadFiles(Interleave):
+    """Reads the files that its input names, one element from each of `cycle_length` in turn."""
+
+    format: Format = field(kw_only=True)
+
+    @property
+    def kind(self) -> str:  # type: ignore[override]
+        return self.format.kind
+
+    @cached_property
+    def silent(self) -> bool:
+        return self.input.silent
+
+    @property
+    def randomness(self) -> None:
+        return None
+
+    def spec(self, observe: Observe) -> Any:
+        return self.format.specs() or observe(self)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"num_parallel_reads": self.cycle_length, **self.format.arguments()}
+
+
+@frozen
+class ReadFile(Node):
+    kind = "file"
+
+    file: str
+    format: Format
+
+    @property
+    def silent(self) -> bool:
+        return True
+
+    def open(self, context: Context) -> "_FileCursor":
+        return _FileCursor(self, context)
+
+
+def refuse_changed_file(name: str, digest: bytes) -> None:
+    try:
+        problem = None if content_digest(name) == digest else "has changed"
+    except OSError as error:
+        problem = f"cannot be read ({error})"
+    if problem:
+        raise FailedPreconditionError(f"The checkpoint was saved from {name}, which {problem}.")
+
+
+class _FileCursor(Cursor[ReadFile]):
+    """Holds one block, and has the next one read in the background.
+
+    Its state is the bookmark before that block and a count of elements since, so nothing that
+    was read ahead needs saving.
+    """
+
+    def __init__(self, node: ReadFile, context: Context) -> None:
+        super().__init__(node, context)
+        self._file: BinaryIO | None = None
+        self._blocks: Iterator[Block] | None = None
+        self._coming: Task[Block | None] | None = None
+        self._digest: bytes | None = None
+        self._start: Bookmark = {}
+        self._block = Block(EMPTY, {})
+        self._taken = 0  # Elements since `_start`. After a restore, this may be past the block.
+
+    def pull(self, count: int) -> Chunk:
+        while self._taken >= self._block.elements.length:
+            if self._block.last:
+                return EMPTY
+            self._taken -= self._block.elements.length
+            self._start = self._block.end
+            block = self._coming.result() if self._coming else self._read_block()
+            self._block, self._coming = block or Block(EMPTY, self._start, last=True), None
+            self.prepare()
+        elements = self._block.elements
+        start, self._taken = self._taken, min(self._taken + count, elements.length)
+        return elements.slice(start, self._taken)
+
+    def prepare(self) -> None:
+        if self._coming is None and not self._block.last and not self.context.cancelled:
+            self._coming = Task(self._read_block)
+
+    def _read_block(self) -> Block | None:
+        node = self.node
+        try:
+            if self._blocks is None:
+                self._file = open_file(node.file)
+                self._blocks = node.format.blocks(self._file, node.file, self._start)
+            block = next(self._blocks, None)
+        except OSError as error:
+            error.add_note(f"While reading {node.file}.")
+            block = Block(failed(Failure(error, from_reader=True)), {}, last=True)
+        if block is None or block.last or self.context.cancelled:
+            self._close_file()
+        return block
+
+    def rewind(self, count: int) -> bool:
+        if count > self._taken or not self._block.elements.length:
+            return False
+        self._taken -= count
+        return True
+
+    def state(self) -> State:
+        if self._block.last and self._taken >= self._block.elements.length:
+            return {}
+        if self._digest is None and (self._start or self._taken):
+            self._digest = content_digest(self.node.file)
+        return {"start": self._start, "taken": self._taken, "digest": self._digest}
+
+    def restore(self, state: State) -> None:
+        if not state:
+            self._block = Block(EMPTY, {}, last=True)
+            return
+        self._start, self._taken, self._digest = state["start"], state["taken"], state["digest"]
+        self._block = Block(EMPTY, self._start)
+        if self._digest is not None:
+            refuse_changed_file(self.node.file, self._digest)
+
+    def close(self, deadline: float) -> None:
+        # A read that outlasts the deadline closes the file itself.
+        if self._coming is None or self._coming.wait(deadline):
+            self._close_file()
+
+    def _close_file(self) -> None:
+        if self._file is not None:
+            with suppress(OSError):  # Nothing was written, so nothing can be lost.
+                self._file.close()

@@ -1,0 +1,92 @@
+"""`filter`: keeps the elements for which a predicate holds."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from headrace.core.chunks import Array, Chunk, Flawed, Rows, with_failures
+from headrace.core.errors import InvalidArgumentError
+from headrace.core.node import Unary, frozen
+from headrace.core.stage import Context, UnaryCursor
+from headrace.ops.calls import Locate, call, call_each, call_on_runs, failure_at
+
+_BOOLEANS = frozenset({bool, np.bool_})
+
+
+@frozen
+class Filter(Unary):
+    kind = "filter"
+
+    predicate: Callable[..., Any]
+    vectorized: bool
+
+    @property
+    def silent(self) -> bool:
+        return False
+
+    def open(self, context: Context) -> "_FilterCursor":
+        return _FilterCursor(self, context)
+
+
+class _FilterCursor(UnaryCursor[Filter]):
+    def pull(self, count: int) -> Chunk:
+        while True:
+            locate = self.input.position.__add__
+            chunk = self.input.pull(count)
+            if not chunk.length:
+                return chunk
+            if self.node.vectorized:
+                verdicts = call_on_runs(self.context, self._on_run, chunk, locate)
+            else:
+                verdicts = self._on_each(chunk, locate)
+            kept = _select(chunk, verdicts)
+            if kept.length:
+                return kept
+
+    def _on_run(self, run: Chunk) -> Chunk:
+        verdicts = np.asarray(call(self.node.predicate, run.stack()))
+        if verdicts.shape != (run.length,):
+            raise InvalidArgumentError(
+                f"A vectorized predicate must give one value for each of {run.length} elements, "
+                f"not an array of shape {verdicts.shape}."
+            )
+        return Array(verdicts.astype(bool))
+
+    def _on_each(self, chunk: Chunk, locate: Locate) -> Chunk:
+        # The predicate gets copies, so what it does to them cannot change the elements.
+        rows = chunk.good.lend().iter_rows()
+        verdicts = call_each(self.context, self.node.predicate, chunk, locate, rows)
+        good = verdicts.good
+        assert isinstance(good, Rows)
+        if _BOOLEANS.issuperset(map(type, good.items)):
+            return verdicts
+        # Taking a value's truth can raise as well, as it does for an array.
+        truths, failures = [], dict(verdicts.failures)
+        for index, verdict in enumerate(verdicts.rows()):
+            try:
+                if index not in failures:
+                    truths.append(bool(verdict))
+            except Exception as error:
+                failures[index] = failure_at(self.context, error, chunk, index, locate)
+        return with_failures(Rows(truths), failures)
+
+
+def _mask(verdicts: Chunk) -> NDArray[np.bool_]:
+    if isinstance(verdicts, Array):
+        return verdicts.array
+    return np.fromiter(verdicts.rows(), bool, verdicts.length)
+
+
+def _select(chunk: Chunk, verdicts: Chunk) -> Chunk:
+    """Keeps every failure, and each good element whose verdict is true."""
+    keep = _mask(verdicts.good)
+    if isinstance(verdicts, Flawed):
+        judged = chunk.good.take(verdicts.good_slots())
+        chunk = chunk.refill(Flawed(judged, verdicts.failures))
+    if isinstance(chunk, Flawed):
+        good, keep = keep, np.ones(chunk.length, bool)
+        keep[chunk.good_slots()] = good
+    indices = keep.nonzero()[0]
+    return chunk if len(indices) == chunk.length else chunk.take(indices)

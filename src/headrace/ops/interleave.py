@@ -1,0 +1,225 @@
+"""`interleave` and `flat_map`: makes a dataset of each element, and takes turns among them.
+
+The datasets sit in a cycle of slots. A visit to a slot takes a block of elements. A dataset is
+found empty only when it is visited: the visit then moves on, and the next input takes the slot
+when its turn comes again.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from headrace.core.chunks import Chunk, Failure, concat, failed
+from headrace.core.node import Node, Observe, Unary, frozen
+from headrace.core.seeds import Randomness
+from headrace.core.stage import Context, State, UnaryCursor
+from headrace.ops.lanes import Lane, LaneOpener
+from headrace.runtime.pace import Lookahead
+from headrace.runtime.readahead import ReadAhead, Team
+
+DEFAULT_CYCLE_LENGTH = 16
+"""The same on every machine, since it decides the order."""
+
+MAX_CYCLE_LENGTH = 2**20
+
+
+@frozen
+class Interleave(Unary):
+    kind = "interleave"
+
+    make_plan: Callable[[Any], Node]
+    cycle_length: int = 1
+    block_length: int = 1
+    parallelism: int | None = None
+    deterministic: bool = True
+    buffer_output_elements: int | None = None
+    prefetch_input_elements: int | None = None
+
+    @property
+    def silent(self) -> bool:
+        return False
+
+    @cached_property
+    def randomness(self) -> Randomness | None:
+        """Counts epochs, and keeps a seed, for the random stages of the inner datasets."""
+        return Randomness(None)
+
+    def spec(self, observe: Observe) -> Any:
+        return observe(self)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"cycle_length": self.cycle_length, "block_length": self.block_length}
+
+    def open(self, context: Context) -> "_InterleaveCursor":
+        return _InterleaveCursor(self, context)
+
+
+@frozen
+class FlatMap(Interleave):
+    kind = "flat_map"
+
+    def arguments(self) -> dict[str, Any]:
+        return {}
+
+
+class _InterleaveCursor(UnaryCursor[Interleave]):
+    def __init__(self, node: Interleave, context: Context) -> None:
+        scope = context.scope
+        if node.parallelism is not None:
+            scope = scope._replace(interleave_depth=scope.interleave_depth + 1)
+        super().__init__(node, context, scope)
+        buffered = node.buffer_output_elements or 2 * node.block_length + 1
+        self._opener = LaneOpener(
+            context, scope, self.input, node.make_plan, node.parallelism, buffered
+        )
+        self._early: ReadAhead | None = None
+        if node.parallelism is not None:
+            extra = node.prefetch_input_elements
+            pace = Lookahead(self.input.meter, node.parallelism, node.cycle_length, extra)
+            self._early = ReadAhead(self.input, Team(pace), self._opener.open_each)
+        self._upcoming: deque[Lane | Failure] = deque()
+        # The slots in visiting order, the current one first. One that no input fills is dropped.
+        self._cycle: deque[Lane | None] = deque([None] * node.cycle_length)
+        self._taken = 0  # From the current slot, in this visit.
+        self._run = 0  # Elements in a row that came from the current slot.
+        self._paused_lanes: list[Any] = []
+
+    def pull(self, count: int) -> Chunk:
+        pieces: list[Chunk] = []
+        while count > 0 and self._cycle:
+            if pieces and not self._can_go_on():
+                break
+            piece = self._whole_rounds(count) or self._visit(count)
+            if piece:
+                pieces.append(piece)
+                count -= piece.length
+        return concat(pieces)
+
+    def _can_go_on(self) -> bool:
+        """Whether to add to a request. A lone slot's chunks are best passed on uncopied."""
+        if self.node.cycle_length == 1:
+            return False
+        lane = self._cycle[0]
+        return self._early is None or (lane.stage if lane else self._early).ready()
+
+    def _visit(self, count: int) -> Chunk | None:
+        if not self.node.deterministic and not self._taken:
+            self._turn_to_a_ready_slot()
+        lane = self._cycle[0]
+        if lane is None:
+            arrival = self._next_arrival()
+            if arrival is None:
+                self._cycle.popleft()
+                return None
+            if isinstance(arrival, Failure):
+                self._run = 0
+                return failed(arrival)
+            self._cycle[0] = arrival
+            return None
+        alone = len(self._cycle) == 1
+        piece = lane.stage.pull(
+            count if alone else min(count, self.node.block_length - self._taken)
+        )
+        self._taken += piece.length
+        self._run = self._run + piece.length if alone and piece.length else 0
+        if not piece.length:
+            self.context.close(lane.stage)
+            self._cycle[0] = None
+        if alone or not piece.length or self._taken == self.node.block_length:
+            self._taken = 0
+            self._cycle.rotate(-1)
+        return piece
+
+    def _whole_rounds(self, count: int) -> Chunk | None:
+        """Goes round the whole cycle as often as it can, with one request to each slot."""
+        slots, block = len(self._cycle), self.node.block_length
+        rounds = count // (slots * block) if slots > 1 else 0
+        if rounds < 2 or self._taken or None in self._cycle:
+            return None
+        stages = [lane.stage for lane in self._cycle if lane]
+        for stage in stages:
+            if not self.node.deterministic and not stage.ready():
+                return None
+            rounds = min(rounds, stage.available(rounds * block) // block)
+            if not rounds:
+                return None
+        self._run = 0
+        order = np.arange(slots * rounds * block).reshape(slots, rounds, block).swapaxes(0, 1)
+        return concat([stage.fill(rounds * block) for stage in stages]).take(order.ravel())
+
+    def _turn_to_a_ready_slot(self) -> None:
+        def first_ready() -> int | None:
+            ready = (lane is None or lane.stage.ready() for lane in self._cycle)
+            return next((index for index, found in enumerate(ready) if found), None)
+
+        self._cycle.rotate(-self._opener.wait_for(first_ready))
+
+    def _next_arrival(self) -> Lane | Failure | None:
+        if not self._upcoming:
+            if self._early:
+                chunk = self._early.pull(1)
+            else:
+                # Only a silent input may be read before a slot needs it, and its stage does that.
+                chunk = self._opener.open_each(self.input.pull(1), self.input.position - 1)
+            self._upcoming.extend(chunk.rows())
+        return self._upcoming.popleft() if self._upcoming else None
+
+    def rewind(self, count: int) -> bool:
+        lane = self._cycle[0] if 0 < count <= self._run else None
+        if lane is None or not lane.stage.rewind(count):
+            return False
+        self._run -= count
+        return True
+
+    def prepare(self) -> None:
+        if self._early:
+            self._early.start()
+        elif self.node.silent and not any(self._cycle) and not self._upcoming:
+            if (first := self._next_arrival()) is not None:
+                self._upcoming.append(first)
+            if isinstance(first, Lane):
+                first.stage.cursor.prepare()
+
+    @contextmanager
+    def paused(self) -> Iterator[Sequence[Chunk]]:
+        if self._early is None:
+            yield ()
+            return
+        with self._early.paused() as opened:
+            self._paused_lanes = [lane for chunk in opened for lane in chunk.rows()]
+            try:
+                yield ()
+            finally:
+                self._paused_lanes = []
+
+    def state(self) -> State:
+        return {
+            "input": self.input,
+            "cycle": [lane and lane.state() for lane in self._cycle],
+            "upcoming": [
+                lane.state() if isinstance(lane, Lane) else lane
+                for lane in (*self._upcoming, *self._paused_lanes)
+            ],
+            "taken": self._taken,
+        }
+
+    def restore(self, state: State) -> None:
+        self.input.restore(state["input"])
+        reopen = self._opener.reopen
+        self._cycle = deque(saved and reopen(saved) for saved in state["cycle"])
+        self._upcoming.extend(
+            saved if isinstance(saved, Failure) else reopen(saved) for saved in state["upcoming"]
+        )
+        self._taken = state["taken"]
+
+    def cancel(self) -> None:
+        if self._early:
+            self._early.cancel()
+
+    def close(self, deadline: float) -> None:
+        if self._early:
+            self._early.close(deadline)

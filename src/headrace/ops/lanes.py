@@ -1,0 +1,129 @@
+"""The inner datasets of an interleave: how each is made, buffered, saved and made again."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from headrace.core.chunks import Chunk, Failure, Rows, with_failures
+from headrace.core.errors import Cancelled, FailedPreconditionError
+from headrace.core.fingerprint import fingerprint
+from headrace.core.node import Node, OneToOne, frozen
+from headrace.core.ownership import clone
+from headrace.core.scope import Scope
+from headrace.core.stage import Context, Stage, State
+from headrace.ops.extent import refuse_unseeded_order
+from headrace.runtime.background import BackgroundCursor
+from headrace.runtime.pace import LaneWindow
+from headrace.runtime.readahead import ReadAhead, Team
+
+
+class Lane(NamedTuple):
+    """One open inner dataset."""
+
+    stage: Stage
+    position: int
+    element: tuple[Any, ...]
+    """The input that it was made from, or nothing if that can be fetched again by `position`."""
+
+    def state(self) -> State:
+        return {
+            "position": self.position,
+            "element": self.element,
+            "plan": fingerprint(self.stage.node),
+            "stage": self.stage,
+        }
+
+
+@frozen
+class _Buffered(OneToOne):
+    """Runs an inner dataset ahead, on threads that it shares with the other ones."""
+
+    kind = "interleave buffer"
+    transparent = True
+
+    team: Team
+
+    @property
+    def silent(self) -> bool:
+        return False
+
+    def open(self, context: Context) -> BackgroundCursor["_Buffered"]:
+        cursor = BackgroundCursor(self, context)
+        cursor.ahead = ReadAhead(cursor.input, self.team)
+        return cursor
+
+
+class LaneOpener:
+    def __init__(
+        self,
+        context: Context,
+        scope: Scope,
+        source: Stage,
+        make_plan: Callable[[Any], Node],
+        parallelism: int | None,
+        buffer_size: int,
+    ) -> None:
+        self._context = context
+        self._scope = scope
+        self._source = source
+        self._make_plan = make_plan
+        self._refetches = source.node.silent and source.node.random_access
+        self._team = None
+        if parallelism is not None:
+            self._team = Team(LaneWindow(context.meter, parallelism, buffer_size))
+
+    def open_each(self, chunk: Chunk, start: int) -> Chunk:
+        """Gives a `Lane` or a failure for each element. Threads may call it at once."""
+        lanes: list[Lane] = []
+        failures: dict[int, Failure] = {}
+        for slot, element in enumerate(chunk.rows()):
+            if self._context.cancelled:
+                raise Cancelled
+            if isinstance(element, Failure):
+                failures[slot] = element
+                continue
+            try:
+                lane = self._open(element, start + slot)
+            except Exception as error:
+                failures[slot] = self._context.failure(error, start + slot, chunk.origin(slot))
+            else:
+                if self._team:
+                    lane.stage.cursor.prepare()
+                lanes.append(lane)
+        return with_failures(Rows(lanes), failures)
+
+    def reopen(self, state: State) -> Lane:
+        position = state["position"]
+        (element,) = state["element"] or self._source.gather(np.array([position], np.uint64)).rows()
+        lane = self._open(element, position)
+        if fingerprint(lane.stage.node) != state["plan"]:
+            raise FailedPreconditionError(
+                f"The checkpoint is of another plan: for element {position}, stage "
+                f"{self._context.node} now makes a different dataset."
+            )
+        lane.stage.restore(state["stage"])
+        return lane
+
+    def wait_for(self, find: Callable[[], int | None]) -> int:
+        """Waits until `find` gives a number, trying again whenever a lane has made progress."""
+        if self._team is None:
+            return 0
+        crew = self._team.crew
+        with crew.lock:
+            crew.wait(lambda: find() is not None)
+            return find() or 0
+
+    def _open(self, element: Any, position: int) -> Lane:
+        kept = () if self._refetches else (clone(element),)
+        node, scope = self._context.node, self._scope
+        plan = self._make_plan(element)
+        if scope.shard:
+            refuse_unseeded_order(plan, scope.shard)
+        if node.randomness:
+            stride, offset = node.numbering
+            scope = scope.for_inner(plan, node.randomness, position * stride + offset)
+        # A reader fetches its next block by itself, and that leaves nothing to be saved.
+        if self._team and not plan.silent:
+            plan = _Buffered(plan, self._team, site=node.site)
+        return Lane(self._context.open(plan, "inner", scope), position, kept)

@@ -1,0 +1,112 @@
+"""`parse_example` as a stage, on single records or on batches of them."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from headrace.core.chunks import Batches, Chunk, Failure, Rows, concat, failed, with_failures
+from headrace.core.errors import InvalidArgumentError
+from headrace.core.node import Observe, frozen
+from headrace.core.spec import Spec
+from headrace.core.stage import Context, Positions
+from headrace.formats.example.features import Feature
+from headrace.formats.example.inference import file_records, infer
+from headrace.formats.example.parser import Parser, parse_error, parser_for
+from headrace.formats.tfrecord.reading import TFRecordFormat
+from headrace.ops.elementwise import Elementwise, ElementwiseCursor
+from headrace.ops.files import ReadFiles
+
+
+@frozen
+class ParseExample(Elementwise):
+    kind = "parse_example"
+
+    features: dict[str, Feature] | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.features is None and not self._source_files:
+            raise InvalidArgumentError(
+                "`parse_example` can infer features only from files that the plan names. "
+                "Pass `features`; `hr.io.infer_features` can work them out."
+            )
+
+    @cached_property
+    def silent(self) -> bool:
+        return self.input.silent and self.parallelism is None
+
+    @property
+    def _source_files(self) -> list[str]:
+        return [name for node in self.input.walk() for name in node.files]
+
+    @cached_property
+    def parser(self) -> Parser:
+        if self.features is not None:
+            return parser_for(self.features)
+        formats = (node.format for node in self.input.walk() if isinstance(node, ReadFiles))
+        form = next((f for f in formats if isinstance(f, TFRecordFormat)), TFRecordFormat())
+        return Parser(infer(file_records(self._source_files, form)), strict=True)
+
+    def spec(self, observe: Observe) -> Any:
+        records = self.input.spec(observe)
+        outer = records.shape if isinstance(records, Spec) else ()
+        return {
+            key: feature.spec.with_shape(outer + feature.spec.shape)
+            for key, feature in self.parser.features.items()
+        }
+
+    def arguments(self) -> dict[str, Any]:
+        return {"features": self.features and sorted(map(repr, self.features.items()))}
+
+    def open(self, context: Context) -> "_ParseCursor":
+        return _ParseCursor(self, context)
+
+
+class _ParseCursor(ElementwiseCursor[ParseExample]):
+    def compute(self, chunk: Chunk, positions: Positions) -> Chunk:
+        if chunk.failures:
+            positions = np.delete(positions, list(chunk.failures))
+        good = chunk.good
+        if isinstance(good, Batches):
+            return self._parse_batches(good.elements, good.size, positions)
+        if isinstance(good, Rows) and any(map(_is_batch, good.items)):
+            pairs = zip(good.items, positions.reshape(-1, 1), strict=True)
+            return concat(self._parse_item(item, position) for item, position in pairs)
+        return self._parse_records(good, positions)
+
+    def _parse_item(self, item: Any, position: Positions) -> Chunk:
+        if _is_batch(item):
+            return self._parse_batches(Rows(list(item)), len(item), position)
+        return self._parse_records(Rows([item]), position)
+
+    def _parse_records(self, records: Chunk, positions: Positions) -> Chunk:
+        examples, problems = self.node.parser.parse(records)
+        failures = {
+            row: self._failure(records, row, problem, positions.item(row), "the record")
+            for row, problem in problems.items()
+        }
+        return with_failures(examples, failures)
+
+    def _parse_batches(self, records: Chunk, size: int, positions: Positions) -> Chunk:
+        examples, problems = self.node.parser.parse(records)
+        if not problems:
+            return Batches(examples, size) if size else Rows([examples.stack()])
+        if len(positions) == 1:
+            row = min(problems)
+            subject = f"record {row} of the batch"
+            return failed(self._failure(records, row, problems[row], positions.item(), subject))
+        return concat(
+            self._parse_batches(records.slice(index * size, (index + 1) * size), size, position)
+            for index, position in enumerate(positions.reshape(-1, 1))
+        )
+
+    def _failure(
+        self, records: Chunk, row: int, problem: str, position: int, subject: str
+    ) -> Failure:
+        error = parse_error(records.origin(row) or subject, problem, None)
+        return self.context.failure(error, position)
+
+
+def _is_batch(element: Any) -> bool:
+    return isinstance(element, list) or (isinstance(element, np.ndarray) and element.ndim == 1)

@@ -1,0 +1,219 @@
+"""Runs a stage ahead of its consumer. Prefetching and every parallel stage are built on this."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from time import perf_counter
+
+from headrace.core.chunks import EMPTY, Chunk
+from headrace.core.errors import Cancelled
+from headrace.core.stage import Stage
+from headrace.runtime.pace import Pace
+from headrace.runtime.threads import Crew
+
+Work = Callable[[Chunk, int], Chunk]
+"""Gives one result for each element of a chunk, which starts at the given position."""
+
+
+class Team:
+    """The threads and the pace of one stage, which several `ReadAhead`s may share."""
+
+    def __init__(self, pace: Pace) -> None:
+        self.pace = pace
+        self.crew = Crew(max(pace.workers, 1))
+        self._active = 0
+        self._busy_since = 0.0
+
+    def begin_piece(self) -> float:
+        now = perf_counter()
+        if not self._active:
+            self._busy_since = now
+        self._active += 1
+        return now
+
+    def end_piece(self, count: int, began: float) -> None:
+        now = perf_counter()
+        self._active -= 1
+        if count:
+            self.pace.after_piece(count, now - began, now - self._busy_since)
+            self.crew.size = max(self.pace.workers, 1)
+            self._busy_since = now
+
+
+class _Piece:
+    __slots__ = ("crash", "result")
+
+    def __init__(self) -> None:
+        self.result: Chunk | None = None
+        self.crash: BaseException | None = None
+
+
+class ReadAhead:
+    """Pulls pieces from `source` on a team's threads, applies `work`, and delivers the results.
+
+    One thread at a time pulls. It hands that turn on before it starts to work, so work runs in
+    parallel while pieces keep their order. Without `work`, the pulling is the work.
+    """
+
+    def __init__(
+        self, source: Stage, team: Team, work: Work | None = None, *, ordered: bool = True
+    ) -> None:
+        self._source = source
+        self._team = team
+        self._pace = team.pace
+        self._crew = team.crew
+        self._work = work
+        self._ordered = ordered
+        self._pieces: deque[_Piece] = deque()
+        self._held = 0  # Elements in progress or ready.
+        self._steps = 0  # Steps that a thread has begun and not ended.
+        self._pulling = False  # A step is queued or pulling.
+        self._pauses = 0
+        self._ended = False
+        self._cancelled = False
+
+    def start(self) -> None:
+        with self._crew.lock:
+            self._advance()
+
+    def ready(self) -> bool:
+        """Whether `pull` would return without waiting for another thread."""
+        with self._crew.lock:
+            self._advance()
+            return self._can_deliver()
+
+    def pull(self, count: int) -> Chunk:
+        with self._crew.lock:
+            self._pace.before_delivery(count, self._held)
+            self._advance()
+            self._crew.wait(self._can_deliver)
+            if self._cancelled:
+                raise Cancelled
+            if piece := self._first_ready():
+                return self._deliver(piece, count)
+            if self._ended:
+                return EMPTY
+        return self._run_here(min(count, self._pace.piece))
+
+    @contextmanager
+    def paused(self) -> Iterator[Sequence[Chunk]]:
+        """Lets the pieces in progress finish, starts no more, and gives the undelivered results."""
+        with self._crew.lock:
+            self._pauses += 1
+        try:
+            with self._crew.lock:
+                self._crew.wait(lambda: not self._steps or self._cancelled)
+                if self._cancelled:
+                    raise Cancelled
+                results = [self._result(piece) for piece in self._pieces]
+            yield results
+        finally:
+            with self._crew.lock:
+                self._pauses -= 1
+                if self._pieces:
+                    self._advance()
+
+    def cancel(self) -> None:
+        with self._crew.lock:
+            self._cancelled = True
+            self._crew.notify()
+
+    def close(self, deadline: float) -> None:
+        with self._crew.lock:
+            self._crew.wait(lambda: not self._steps, deadline)
+            self._pieces.clear()
+            self._work = None  # It refers back to the cursor that owns this.
+
+    def _first_ready(self) -> _Piece | None:
+        for piece in self._pieces:
+            if piece.result is not None:
+                return piece
+            if self._ordered:
+                break
+        return None
+
+    def _can_deliver(self) -> bool:
+        idle = not self._pieces and not self._pulling
+        return idle or self._cancelled or self._first_ready() is not None
+
+    @staticmethod
+    def _result(piece: _Piece) -> Chunk:
+        if piece.crash is not None:
+            raise piece.crash
+        assert piece.result is not None
+        return piece.result
+
+    def _deliver(self, piece: _Piece, count: int) -> Chunk:
+        chunk = self._result(piece)
+        if chunk.length > count:
+            chunk, piece.result = chunk.slice(0, count), chunk.slice(count, chunk.length)
+        else:
+            self._pieces.remove(piece)
+        self._held -= chunk.length
+        self._advance()
+        return chunk
+
+    def _room(self) -> int:
+        if self._ended or self._cancelled or self._pauses:
+            return 0
+        return self._pace.capacity() - self._held
+
+    def _advance(self) -> None:
+        # Parallel work waits for room for a whole piece, lest it be cut ever finer.
+        if not self._pulling and self._room() >= (self._pace.piece if self._work else 1):
+            self._crew.submit(self._step)
+            self._pulling = True
+
+    def _run_here(self, count: int) -> Chunk:
+        """Works on the consumer's thread, which is what a pace without workers asks for."""
+        position = self._source.position
+        chunk = self._source.pull(count) if self._work else EMPTY
+        with self._crew.lock:
+            began = self._team.begin_piece()
+        if self._work is None:
+            chunk = self._source.pull(count)
+        elif chunk.length:
+            chunk = self._work(chunk, position)
+        with self._crew.lock:
+            self._team.end_piece(chunk.length, began)
+        return chunk
+
+    def _step(self) -> None:
+        lock, team, work = self._crew.lock, self._team, self._work
+        with lock:
+            count = min(self._room(), self._pace.piece)
+            if count <= 0:
+                self._pulling = False
+                self._crew.notify()
+                return
+            self._steps += 1
+            began = None if work else team.begin_piece()
+        piece, position, chunk = _Piece(), self._source.position, EMPTY
+        try:
+            chunk = self._source.pull(count)
+            if work and chunk.length:
+                with lock:
+                    self._enqueue(piece, chunk.length)
+                    began = team.begin_piece()
+                chunk = work(chunk, position)
+            chunk = chunk.settled()
+        except BaseException as crash:  # Such as SystemExit: the consumer raises it, in position.
+            piece.crash = crash
+        with lock:
+            if began is not None:
+                team.end_piece(chunk.length, began)
+            piece.result = chunk
+            self._ended |= not chunk.length or piece.crash is not None
+            if not work or began is None:
+                self._enqueue(piece, chunk.length)
+            self._steps -= 1
+            self._advance()
+            self._crew.notify()
+
+    def _enqueue(self, piece: _Piece, count: int) -> None:
+        """Gives a piece its place in the order, and passes on the turn to pull."""
+        if count or piece.crash is not None:
+            self._pieces.append(piece)
+        self._held += count
+        self._pulling = False
+        self._advance()

@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+
+import headrace as hr
+
+from conformance import operator
+from support import fail_at, ints, results
+
+TestBatch = operator(lambda ds: ds.batch(4))
+TestDropRemainder = operator(lambda ds: ds.batch(5, drop_remainder=True))
+TestBatchOfOne = operator(lambda ds: ds.batch(1))
+TestBatchOfBatches = operator(lambda ds: ds.batch(2, True).batch(3))
+
+
+def test_good_elements_wait_for_the_next_call():
+    dataset = hr.Dataset.range(8).map(fail_at(2, 7)).batch(3)
+    assert ints(dataset) == [KeyError, [0, 1, 3], [4, 5, 6], KeyError]
+
+
+def test_a_batch_that_cannot_be_stacked_fails_alone():
+    elements = [{"t": np.zeros(length)} for length in (1, 1, 2, 3, 4, 4)]
+    first, error, last = results(hr.Dataset.from_list(elements).batch(2))
+    assert (first["t"].shape, last["t"].shape) == ((2, 1), (2, 4))
+    assert isinstance(error, hr.InvalidArgumentError)
+    for part in "element['t']", "(2,)", "(3,)", "padded_batch":
+        assert part in str(error)
+    assert "at element 2" in error.__notes__[0]
+
+
+def test_a_sliced_component_that_cannot_be_stacked_is_named():
+    rows = np.array([np.zeros(1), np.zeros(2)], object)
+    with pytest.raises(hr.InvalidArgumentError, match=r"element\['t'\]"):
+        list(hr.Dataset.from_tensor_slices({"t": rows}).batch(2))
+
+
+def test_ragged_rows_batch_as_ragged_even_when_equally_long():
+    rows = hr.Ragged([1, 2, 3, 4], [0, 1, 2, 4])
+    dataset = hr.Dataset.from_tensor_slices(rows).filter(lambda _: True).shuffle(1).batch(2)
+    assert [batch.to_list() for batch in dataset] == [[[1], [2]], [[3, 4]]]
