@@ -2,18 +2,18 @@
 
 import argparse
 import fnmatch
+from statistics import geometric_mean
 
 from benchmarks.job import Job, all_jobs
 from benchmarks.race import Arena
 
 
-def report(job: Job, rates: dict[str, float]) -> bool:
-    """Prints a job's rates, and returns whether it met its target."""
+def report(job: Job, rates: dict[str, float]) -> float | None:
+    """Prints a job's rates, and returns our lowest ratio to the peer."""
     ours = [name for name in rates if name.startswith("headrace")]
     sketches = [name for name in rates if name.startswith("sketch")]
     peers = [n for n in rates if n not in ours + sketches and n.startswith(job.versus or "")]
     rival = max(peers, key=rates.__getitem__, default=None)
-    met = True
     print(job.name)
     for name, rate in rates.items():
         line = f"  {name:<34}{rate:>14,.0f} /s"
@@ -21,12 +21,11 @@ def report(job: Job, rates: dict[str, float]) -> bool:
             ratio = rate / rates[rival]
             line += f"  {ratio:6.1f}x {rival}"
             if job.target:
-                met &= ratio >= job.target
                 line += f" (target {job.target}x: {'met' if ratio >= job.target else 'MISSED'})"
         if name in ours and sketches:
             line += f"  {rate / max(map(rates.__getitem__, sketches)):.0%} of the sketch"
         print(line, flush=True)
-    return met
+    return min(rates[name] for name in ours) / rates[rival] if ours and rival else None
 
 
 def main() -> None:
@@ -40,8 +39,14 @@ def main() -> None:
     for pattern in options.jobs:
         chosen += fnmatch.filter(jobs, pattern) or parser.error(f"no job matches {pattern!r}")
     with Arena() as arena:
-        met = [report(jobs[n], arena.race(jobs[n], options.rounds, options.only)) for n in chosen]
-    raise SystemExit(not all(met))
+        ratios = {
+            name: ratio
+            for name in chosen
+            if (ratio := report(jobs[name], arena.race(jobs[name], options.rounds, options.only)))
+        }
+    if len(ratios) > 1:
+        print(f"geometric mean of {len(ratios)} jobs: {geometric_mean(ratios.values()):.1f}x")
+    raise SystemExit(any(ratio < (jobs[name].target or 0) for name, ratio in ratios.items()))
 
 
 if __name__ == "__main__":

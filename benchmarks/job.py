@@ -29,6 +29,9 @@ class Job:
     shuffled: bool = False
     """Whether outputs are batches whose rows may come in any order."""
 
+    unordered: bool = False
+    """Whether the outputs themselves may come in any order."""
+
     canonical: Callable[[Any], Any] = field(default=lambda output: output)
     """Removes differences that are by design, such as a sparse tensor for a `Ragged`."""
 
@@ -37,6 +40,8 @@ class Job:
         if self.shuffled:
             rows = (row for batch in items for row in zip(*_leaves(batch), strict=True))
             return _hash(sorted(_hash(map(_content, row)) for row in rows)).hex()
+        if self.unordered:
+            return _hash(sorted(_hash(map(_content, _leaves(item))) for item in items)).hex()
         return _hash(_content(leaf) for item in items for leaf in _leaves(item)).hex()
 
 

@@ -18,7 +18,7 @@ import numpy as np
 from headrace.core.ragged import Ragged
 from headrace.core.structure import Layout
 
-IMMUTABLE: frozenset[type] = frozenset(
+IMMUTABLE: frozenset[Any] = frozenset(
     {bool, int, float, complex, str, bytes, type(None), *np.sctypeDict.values()} - {np.void}
 )
 

@@ -79,7 +79,7 @@ class Ragged:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self.values.dtype)
+        return self.values.dtype  # type: ignore[no-any-return]
 
     @property
     def shape(self) -> tuple[int | None, ...]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from headrace.core.node import Node
+from headrace.core.recorder import Recorder
 from headrace.core.seeds import Draw, Key, Randomness
 
 
@@ -22,6 +23,9 @@ class Scope(NamedTuple):
 
     shard: Node | None = None
     """A stage downstream that needs every process to see the same order."""
+
+    recorders: tuple[Recorder, ...] = ()
+    """One for each aggregator downstream."""
 
     @staticmethod
     def start(plan: Node, epoch: int | None) -> "Scope":

@@ -3,15 +3,29 @@
 Each file here holds the methods of one area.
 """
 
+from headrace.dataset.access import AccessMethods
 from headrace.dataset.base import DatasetBase
 from headrace.dataset.elements import ElementMethods
 from headrace.dataset.grouping import GroupingMethods
+from headrace.dataset.keyed import KeyedMethods
 from headrace.dataset.order import OrderMethods
 from headrace.dataset.results import ResultMethods
 from headrace.dataset.sources import SourceMethods
+from headrace.dataset.statistics import StatisticsMethods
+from headrace.dataset.streams import StreamMethods
 
 
-class Dataset(SourceMethods, ElementMethods, OrderMethods, GroupingMethods, ResultMethods):
+class Dataset(
+    SourceMethods,
+    ElementMethods,
+    OrderMethods,
+    StreamMethods,
+    GroupingMethods,
+    KeyedMethods,
+    AccessMethods,
+    ResultMethods,
+    StatisticsMethods,
+):
     """A sequence of elements, described by a source and the stages that follow it.
 
     Each method returns a new dataset, and nothing runs until one is iterated.

@@ -22,7 +22,7 @@ _ISAL_FLAGS = {"GZIP": igzip_lib.DECOMP_GZIP, "ZLIB": igzip_lib.DECOMP_ZLIB}
 def compression_type(value: Any) -> str | None:
     """Checks the argument of that name. None means to recognize it, and "" no compression."""
     name = value.upper() if isinstance(value, str) else value
-    return arguments.choice("compression_type", name, (None, "", *_WINDOW_BITS))  # type: ignore[no-any-return]
+    return arguments.choice("compression_type", name, (None, "", *_WINDOW_BITS))
 
 
 def recognize(head: bytes) -> str:

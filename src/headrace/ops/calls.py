@@ -7,6 +7,9 @@ from headrace.core.chunks import Chunk, Failure, Ownership, Rows, concat, failed
 from headrace.core.errors import Cancelled
 from headrace.core.stage import Context
 
+Shortcut = Callable[[Chunk], Chunk | None]
+"""Gives what a function would for each element of a chunk, or None if it cannot vouch for that."""
+
 Locate = Callable[[int], int]
 """Gives the position in the stage's input of an index in the chunk at hand."""
 

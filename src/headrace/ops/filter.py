@@ -10,7 +10,7 @@ from headrace.core.chunks import Array, Chunk, Flawed, Rows, with_failures
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.node import Unary, frozen
 from headrace.core.stage import Context, UnaryCursor
-from headrace.ops.calls import Locate, call, call_each, call_on_runs, failure_at
+from headrace.ops.calls import Locate, Shortcut, call, call_each, call_on_runs, failure_at
 
 _BOOLEANS = frozenset({bool, np.bool_})
 
@@ -21,6 +21,7 @@ class Filter(Unary):
 
     predicate: Callable[..., Any]
     vectorized: bool
+    shortcut: Shortcut | None = None
 
     @property
     def silent(self) -> bool:
@@ -55,6 +56,9 @@ class _FilterCursor(UnaryCursor[Filter]):
         return Array(verdicts.astype(bool))
 
     def _on_each(self, chunk: Chunk, locate: Locate) -> Chunk:
+        verdicts = self.node.shortcut(chunk.good) if self.node.shortcut else None
+        if isinstance(verdicts, Array) and verdicts.array.ndim == 1:
+            return Array(verdicts.array.astype(bool, copy=False))
         # The predicate gets copies, so what it does to them cannot change the elements.
         rows = chunk.good.lend().iter_rows()
         verdicts = call_each(self.context, self.node.predicate, chunk, locate, rows)

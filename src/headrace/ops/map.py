@@ -12,7 +12,7 @@ from headrace.core.node import Observe, frozen
 from headrace.core.ownership import IMMUTABLE, claim_each
 from headrace.core.seeds import Randomness
 from headrace.core.stage import Context, Positions
-from headrace.ops.calls import call, call_each, call_on_runs
+from headrace.ops.calls import Shortcut, call, call_each, call_on_runs
 from headrace.ops.elementwise import Elementwise, ElementwiseCursor
 
 
@@ -22,6 +22,7 @@ class Map(Elementwise):
 
     function: Callable[..., Any]
     vectorized: bool = False
+    shortcut: Shortcut | None = None
 
     @property
     def silent(self) -> bool:
@@ -41,7 +42,9 @@ class _MapCursor(ElementwiseCursor[Map]):
         self._function = node.function
 
     def compute(self, chunk: Chunk, positions: Positions) -> Chunk:
-        return call_each(self.context, self._function, chunk, positions.item)
+        shortcut = self.node.shortcut
+        results = shortcut(chunk.good) if shortcut else None
+        return results or call_each(self.context, self._function, chunk, positions.item)
 
     def step(self) -> Any:
         element = self.input.next()
