@@ -1,0 +1,110 @@
+"""Collects what recording stages measure."""
+
+from __future__ import annotations
+
+import os
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from headrace.core.errors import InvalidArgumentError
+from headrace.stats.histogram import Histogram
+from headrace.stats.summary import encode_summary
+
+# One lock for all aggregators, which leaves them picklable, and safe to use after a fork.
+_LOCK = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
+    )
+
+
+class StatsAggregator:
+    """Adds up statistics by tag, over epochs, iterators and threads, in bounded memory.
+
+    `histograms`, `scalars` and `counters` each give a snapshot.
+
+    >>> from headrace.dataset.statistics import bytes_produced_stats, set_stats_aggregator
+    >>> aggregator = StatsAggregator()
+    >>> words = hr.Dataset.from_list(["a", "bcd"]).apply(bytes_produced_stats("size"))
+    >>> list(words.apply(set_stats_aggregator(aggregator)))
+    ['a', 'bcd']
+    >>> aggregator.histograms["size"]
+    Histogram(count=2, sum=4, min=1, max=3)
+    """
+
+    def __init__(self) -> None:
+        self._kinds: dict[str, str] = {}
+        self._histograms: dict[str, Histogram] = {}
+        self._scalars: dict[str, float] = {}
+        self._counters: dict[str, int] = {}
+
+    @property
+    def histograms(self) -> dict[str, Histogram]:
+        with _LOCK:
+            return {tag: self._histograms[tag].copy() for tag in sorted(self._histograms)}
+
+    @property
+    def scalars(self) -> dict[str, float]:
+        """The latest value of each."""
+        with _LOCK:
+            return dict(sorted(self._scalars.items()))
+
+    @property
+    def counters(self) -> dict[str, int]:
+        with _LOCK:
+            return dict(sorted(self._counters.items()))
+
+    def get_summary(self) -> bytes:
+        """A serialized TensorBoard `Summary`, in which counters appear as scalars."""
+        return encode_summary(self.histograms, self.scalars | self.counters)
+
+    def _claim(self, tag: str, kind: str) -> None:
+        if (known := self._kinds.setdefault(tag, kind)) != kind:
+            raise InvalidArgumentError(
+                f"The tag {tag!r} is used for both {known} and {kind}. Give one of them another "
+                "tag, or another `prefix` in `set_stats_aggregator`."
+            )
+
+    def _histogram(self, tag: str, unit: str) -> Histogram:
+        histogram = self._histograms.get(tag)
+        if histogram is None or histogram.unit != unit:
+            self._claim(tag, f"a histogram of {unit}" if unit else "a built-in histogram")
+            histogram = self._histograms[tag] = Histogram(unit)
+        return histogram
+
+
+@dataclass(frozen=True, slots=True)
+class Channel:
+    """The `Recorder` through which the stages of a pipeline write to an aggregator."""
+
+    aggregator: StatsAggregator
+    prefix: str
+    """It includes the separator."""
+
+    def declare(self, tag: str, unit: str) -> None:
+        """Reserves a tag for a histogram, or raises if it holds another kind of value."""
+        with _LOCK:
+            self.aggregator._histogram(self.prefix + tag, unit)
+
+    def observe(self, tag: str, value: float, count: int = 1, unit: str = "") -> None:
+        with _LOCK:
+            self.aggregator._histogram(self.prefix + tag, unit).add(value, count)
+
+    def observe_each(self, tag: str, values: NDArray[Any], unit: str = "") -> None:
+        with _LOCK:
+            self.aggregator._histogram(self.prefix + tag, unit).add_each(values)
+
+    def set(self, tag: str, value: float) -> None:
+        tag = self.prefix + tag
+        with _LOCK:
+            self.aggregator._claim(tag, "a scalar")
+            self.aggregator._scalars[tag] = float(value)
+
+    def count(self, tag: str, amount: int) -> None:
+        tag, counters = self.prefix + tag, self.aggregator._counters
+        with _LOCK:
+            self.aggregator._claim(tag, "a counter")
+            counters[tag] = counters.get(tag, 0) + int(amount)

@@ -1,0 +1,115 @@
+"""A histogram of fixed size, with TensorFlow's buckets."""
+
+import math
+import sys
+from bisect import bisect_right
+from numbers import Real
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from headrace.core.errors import InvalidArgumentError
+
+
+def _limits() -> list[float]:
+    positive = [1e-12]
+    while (limit := positive[-1] * 1.1) < 1e20:
+        positive.append(limit)
+    positive.append(sys.float_info.max)
+    return [*(-limit for limit in reversed(positive)), 0.0, *positive]
+
+
+LIMITS = _limits()
+"""A value goes in the bucket of the first limit above it."""
+
+_LIMIT_ARRAY = np.array(LIMITS)
+
+
+class Bucket(NamedTuple):
+    """How many values were at least `low` and below `high`."""
+
+    low: float
+    high: float
+    values: int
+
+
+class Histogram:
+    """The distribution of a tag's values. Each bucket is a tenth wider than the one before.
+
+    `count`, `sum`, `min`, `max` and `mean` are exact. The last three are NaN while it is empty.
+
+    >>> histogram = Histogram("bytes")
+    >>> histogram.add_each(np.arange(1, 101))
+    >>> histogram.count, histogram.mean, round(histogram.percentile(90))
+    (100, 50.5, 91)
+    """
+
+    def __init__(self, unit: str = "") -> None:
+        self.unit = unit
+        self.count = 0
+        self.sum = 0.0
+        self.sum_squares = 0.0
+        self.min = self.max = math.nan
+        self.counts: dict[int, int] = {}
+        """The number of values in each bucket that has any, by the index of its limit."""
+
+    def add(self, value: float, count: int = 1) -> None:
+        if not count:
+            return
+        index = bisect_right(LIMITS, value)
+        self.counts[index] = self.counts.get(index, 0) + count
+        self.count += count
+        self.sum += value * count
+        self.sum_squares += value * value * count
+        # Negated, so that the first value replaces NaN.
+        if not value >= self.min:
+            self.min = float(value)
+        if not value <= self.max:
+            self.max = float(value)
+
+    def add_each(self, values: NDArray[Any]) -> None:
+        if not len(values):
+            return
+        values = values.astype(np.float64, copy=False)
+        low, high = float(values.min()), float(values.max())
+        # The values of one chunk span few buckets, and searching just those is much faster.
+        first, last = bisect_right(LIMITS, low), bisect_right(LIMITS, high)
+        counts = np.bincount(_LIMIT_ARRAY[first:last].searchsorted(values, side="right"))
+        for index, count in enumerate(counts.tolist(), first):
+            if count:
+                self.counts[index] = self.counts.get(index, 0) + count
+        self.count += len(values)
+        self.sum += float(values.sum())
+        self.sum_squares += float(np.square(values).sum())
+        self.min, self.max = min(low, self.min), max(high, self.max)
+
+    def copy(self) -> Self:
+        twin = type(self)()
+        vars(twin).update(vars(self), counts=self.counts.copy())
+        return twin
+
+    @property
+    def mean(self) -> float:
+        return self.sum / self.count if self.count else math.nan
+
+    def buckets(self) -> list[Bucket]:
+        """The buckets that hold values, in ascending order."""
+        return [Bucket(LIMITS[i - 1], LIMITS[i], self.counts[i]) for i in sorted(self.counts)]
+
+    def percentile(self, q: float) -> float:
+        """The value below which `q` percent of the values lie, to within one bucket."""
+        if not (isinstance(q, Real) and 0 <= q <= 100):
+            raise InvalidArgumentError(f"`q` must be a percentage from 0 to 100, not {q!r}.")
+        rank = self.count * q / 100
+        for low, high, count in self.buckets():
+            if rank <= count:
+                low, high = max(low, self.min), min(high, self.max)
+                return low + (high - low) * rank / count
+            rank -= count
+        return self.max
+
+    def __repr__(self) -> str:
+        return (
+            f"Histogram(count={self.count}, sum={self.sum:g}, min={self.min:g}, max={self.max:g})"
+        )
