@@ -5,6 +5,8 @@ lists, and concatenated messages. Anything else, valid or not, it reports as `UN
 protobuf library to judge. No read goes past a length that has been checked against its parent's.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,6 +20,7 @@ from headrace.formats.example.table import (
     KIND,
     MULTIPLIER,
     OFFSET,
+    SINGLE_TAGS,
     WIDTH,
 )
 from headrace.formats.intrinsics import Bytes, load8, load32, load64, trailing_zeros
@@ -60,19 +63,23 @@ def _length(data: Bytes, position: int, end: int) -> tuple[int, int]:
 
 
 @inline
+def _leading_varint(word: int, stops: int) -> int:
+    """Decodes without a branch for each byte, which values of mixed sizes would mispredict."""
+    word &= (stops ^ (stops - 1)) & 0x7F7F7F7F7F7F7F7F
+    word = (word & 0x007F007F007F007F) | ((word & 0x7F007F007F007F00) >> 1)
+    word = (word & 0x00003FFF00003FFF) | ((word & 0x3FFF00003FFF0000) >> 2)
+    return (word & 0x000000000FFFFFFF) | ((word & 0x0FFFFFFF00000000) >> 4)
+
+
+@inline
 def _varint(data: Bytes, position: int, end: int) -> tuple[int, int]:
     """Returns a value and the position after it, which is -1 if invalid."""
     if position + 8 <= len(data):
         word = load64(data, position)
         stops = ~word & _HIGH_BITS
         if stops:
-            # Without a branch for each byte, which values of mixed sizes would mispredict.
             after = position + (trailing_zeros(stops) >> 3) + 1
-            word &= (stops ^ (stops - 1)) & 0x7F7F7F7F7F7F7F7F
-            word = (word & 0x007F007F007F007F) | ((word & 0x7F007F007F007F00) >> 1)
-            word = (word & 0x00003FFF00003FFF) | ((word & 0x3FFF00003FFF0000) >> 2)
-            word = (word & 0x000000000FFFFFFF) | ((word & 0x0FFFFFFF00000000) >> 4)
-            return word, after if after <= end else -1
+            return _leading_varint(word, stops), after if after <= end else -1
     value = 0
     for shift in range(0, 70, 7):
         if position >= end:
@@ -214,6 +221,61 @@ def _entry(data: Bytes, position: int, end: int) -> tuple[int, int, int, int, in
     return key, key_end, tag >> 3, start, stop
 
 
+@inline
+def _store_if(mask: int, out: NDArray[Any], place: int, value: int) -> None:
+    """With a mask of zeros, this rewrites the first item unchanged, which needs no branch."""
+    if len(out):
+        index = np.uint64(place & mask)
+        out[index] = (value & mask) | (out[index] & ~mask)
+
+
+@inline
+def _single_numbers(
+    data: Bytes,
+    position: int,
+    end: int,
+    row: int,
+    table: Int64s,
+    slots: Int64s,
+    words: Int64s,
+    stride: int,
+    floats: NDArray[np.uint32],
+    int64s: Int64s,
+    seen: Int64s,
+) -> tuple[int, int]:
+    """Takes entries for as long as each holds one packed number for a feature that wants just that.
+
+    Most entries do. All their tags and lengths are checked by two comparisons, and no branch
+    depends on the kind. Returns the position reached, and the number of features newly seen.
+    """
+    found = 0
+    while position + 4 <= end:
+        head = load32(data, position)
+        after, value = position + 2 + ((head >> 8) & 0xFF), position + 4 + (head >> 24)
+        size = after - value - 6
+        usual = (head & 0x80FF80FF == 0x000A000A) & (np.uint64(size - 1) < 8)
+        if not (usual & (after <= end) & (after + 8 <= len(data))):
+            break
+        match = _find(data, position + 4, value, table, slots, words)
+        if match < 0:
+            break
+        feature = np.uint64(match)
+        kind, word = table[feature, KIND], load64(data, value + 6)
+        stops = ~word & _HIGH_BITS
+        is_float = -np.int64(kind == FLOAT)  # All ones or all zeros.
+        one_value = (4 & is_float) | (((trailing_zeros(stops) >> 3) + 1) & ~is_float)
+        tags = load64(data, value) & 0xFFFFFFFFFFFF
+        if (tags != table[feature, SINGLE_TAGS] + size * 0x010001000100) | (size != one_value):
+            break
+        place = table[feature, OFFSET] * stride + row
+        _store_if(is_float, floats, place, word)
+        _store_if(~is_float, int64s, place, _leading_varint(word, stops))
+        found += seen[SEEN_IN, feature] != row
+        seen[SEEN_IN, feature], seen[SEEN_KIND, feature], seen[SEEN_COUNT, feature] = row, kind, 1
+        position = after
+    return position, found
+
+
 @kernel
 def parse(
     data: Bytes,
@@ -236,8 +298,8 @@ def parse(
     """Parses the records from `first_row` on, and returns the row at which it stopped, and why.
 
     There is one output for each kind. A fixed feature's values for a row start at
-    `OFFSET * stride + row * WIDTH`. Variable ones are appended at `used[kind]`, and `bounds`
-    notes where. A missing bytes feature gets a start of -1. With `strict`, an unknown key is
+    `OFFSET * stride + row * WIDTH`. Variable ones are appended at `used[kind]`, and
+    `bounds` notes where. A missing bytes feature gets a start of -1. With `strict`, an unknown key is
     invalid.
     """
     features = len(table)
@@ -256,6 +318,14 @@ def parse(
                 if position < 0:
                     return row, UNUSUAL
                 continue
+            after, fresh = _single_numbers(
+                data, position, features_end, row, table, slots, words, stride, floats, int64s, seen
+            )
+            position, found = after, found + fresh
+            if position == features_end:
+                continue
+            if load8(data, position) != _FIELD_1:
+                return row, UNUSUAL
             start, position = _length(data, position + 1, features_end)
             if start < 0:
                 return row, UNUSUAL

@@ -16,7 +16,7 @@ from headrace.formats.example.features import (
 
 # The columns of `FeatureTable.rows`. WIDTH is -1 for a variable feature, whose OFFSET is its
 # number among those. A fixed feature's OFFSET is the sum of the widths before it, of its kind.
-KEY_WORDS, KEY_LENGTH, KIND, WIDTH, OFFSET, HAS_DEFAULT, DEFAULT = range(7)
+KEY_WORDS, KEY_LENGTH, KIND, WIDTH, OFFSET, HAS_DEFAULT, DEFAULT, SINGLE_TAGS = range(8)
 
 MULTIPLIER = 0x2545F4914F6CDD1D
 _WORD = 2**64 - 1
@@ -29,6 +29,7 @@ class FeatureTable:
         self.slots = np.full(1 << (8 * len(features)).bit_length(), -1, np.int64)
         self.widths = {BYTES: 0, FLOAT: 0, INT64: 0}
         self.variable_kinds: list[int] = []
+        self.rows[:, SINGLE_TAGS] = -(2**62)  # Matches nothing.
         words: list[int] = []
         defaults: list[int] = []
         for index, (key, feature) in enumerate(features.items()):
@@ -44,6 +45,10 @@ class FeatureTable:
             width, default = math.prod(feature.shape), feature.default_value
             row[[WIDTH, OFFSET, HAS_DEFAULT]] = width, self.widths[kind], default is not None
             self.widths[kind] += width
+            # The six bytes between the key and a lone packed number, were that of size 0.
+            tags = bytes([0x12, 4, kind << 3 | 2, 2, 0x0A, 0])
+            if width == 1 and kind != BYTES:
+                row[SINGLE_TAGS] = int.from_bytes(tags, "little")
             if default is not None and kind != BYTES:
                 defaults += default.ravel().view(np.uint32 if kind == FLOAT else np.int64).tolist()
         self.words = np.array(words, np.uint64).view(np.int64)
