@@ -7,7 +7,7 @@ list is tagged by its first item, and the tags are part of the stored format.
 import math
 import pickle
 import sys
-from collections import OrderedDict, namedtuple
+from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -23,9 +23,19 @@ from headrace.core.structure import Layout
 
 _PLAIN = frozenset({type(None), bool, float, bytes})
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
-_MAPPINGS = {kind.__name__: kind for kind in (dict, OrderedDict)}
+_MAPPINGS = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
+_FACTORIES = {kind.__name__: kind for kind in (int, float, str, list, set, dict)}
 _SPANS = {"blobs": chunks.Blobs, "sequences": chunks.Sequences}
 _STRUCTS = {"struct": chunks.Struct, "traced": chunks.Traced}
+_REGISTERED: dict[str, Callable[[Any], tuple[Any, ...] | None]] = {}
+
+
+def register(
+    tag: str, parts: Callable[[Any], tuple[Any, ...] | None], rebuild: Callable[..., Any]
+) -> None:
+    """Makes values of a higher layer savable. `parts` gives None for any other value."""
+    _REGISTERED[tag] = parts
+    _DECODERS[tag] = rebuild
 
 
 class Saveable:
@@ -75,6 +85,11 @@ class Encoder:
             return tag, *value
         if tag := _tag_of(value, _MAPPINGS):
             return tag, list(value), list(value.values())
+        if type(value) is defaultdict and value.default_factory in _FACTORIES.values():
+            factory: Any = value.default_factory
+            return "defaultdict", factory.__name__, dict(value)
+        if type(value) is deque:
+            return "deque", list(value), value.maxlen
         if isinstance(value, tuple) and hasattr(value, "_fields"):
             kind = type(value)
             return "namedtuple", kind.__module__, kind.__qualname__, value._fields, *value
@@ -105,6 +120,9 @@ class Encoder:
             raw = value.detach().reshape(-1).contiguous().view(sys.modules["torch"].uint8)
             dtype_name = str(value.dtype).removeprefix("torch.")
             return "tensor", dtype_name, tuple(value.shape), raw.numpy()
+        for tag, parts_of in _REGISTERED.items():
+            if (parts := parts_of(value)) is not None:
+                return tag, *parts
         return "pickle", self._pickled(value)
 
     def _chunk(self, chunk: chunks.Chunk) -> tuple[Any, ...]:
@@ -201,7 +219,7 @@ def _collection(kind: Any) -> Callable[..., Any]:
 
 
 def _mapping(kind: Any) -> Callable[..., Any]:
-    return lambda keys, values: kind(zip(keys, values, strict=True))
+    return lambda keys, values: kind(dict(zip(keys, values, strict=True)))
 
 
 _DECODERS: dict[str, Callable[..., Any]] = {
@@ -214,6 +232,8 @@ _DECODERS: dict[str, Callable[..., Any]] = {
     "bytearray": bytearray,
     "complex": complex,
     "coo": _coo,
+    "defaultdict": lambda factory, items: defaultdict(_FACTORIES[factory], items),
+    "deque": deque,
     "failure": _failure,
     "flawed": chunks.Flawed,
     "int": lambda digits: int(digits, 16),

@@ -1,6 +1,6 @@
 """The shape and dtype of a leaf."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -11,7 +11,7 @@ from headrace.core.errors import InvalidArgumentError
 from headrace.core.ownership import is_instance_of
 from headrace.core.ragged import Ragged
 from headrace.core.stacking import as_array, common_layout
-from headrace.core.structure import Layout, leaves, map_leaves, paired_leaves
+from headrace.core.structure import Layout, describe, leaves, map_leaves, paired_leaves
 
 DType: TypeAlias = np.dtype[Any] | type[bytes] | type[str]
 Shape: TypeAlias = tuple[int | None, ...]
@@ -87,6 +87,14 @@ class Spec:
         same_dtype = self.dtype == other.dtype or (untold and 0 in other.shape)
         return same_dtype and self.fits_shape(other.shape)
 
+    def admits(self, leaf: Any) -> bool:
+        """Whether a value is of this spec. Any value at all is one object."""
+        if not self.shape and self.dtype == np.dtype(object):
+            return True
+        if isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "biufc":
+            return leaf.dtype == self.dtype and self.fits_shape(leaf.shape)
+        return self.covers(Spec.of(leaf))
+
     def __repr__(self) -> str:
         note = ", observed=True" if self.observed else ""
         return f"Spec(shape={self.shape}, dtype={dtype_name(self.dtype)}{note})"
@@ -129,7 +137,8 @@ def checked_specs(name: str, specs: Any) -> Any:
 def check_value(specs: Any, value: Any, path: str = "element") -> None:
     """Raises unless `value` has the structure, dtypes and shapes of `specs`."""
     for place, expected, leaf in paired_leaves(specs, value, path):
-        if not expected.covers(actual := Spec.of(leaf)):
+        if not expected.admits(leaf):
+            actual = describe(leaf) if isinstance(leaf, Mapping) else Spec.of(leaf)
             raise InvalidArgumentError(f"{place} must be {expected}, not {actual}.")
 
 

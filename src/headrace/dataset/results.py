@@ -8,22 +8,20 @@ from functools import cached_property
 from typing import Any, Final
 
 from headrace.core import arguments
-from headrace.core.errors import FailedPreconditionError
-from headrace.core.node import INFINITE, Node
-from headrace.core.spec import checked_specs, spec_of
+from headrace.core.node import INFINITE
+from headrace.core.spec import checked_specs
 from headrace.dataset.base import DatasetBase
 from headrace.iterator import Iterator
+from headrace.ops import single
 from headrace.ops.reduce import Reduce, StateRules, reduce
 
 INFINITE_CARDINALITY: Final = -1
 UNKNOWN_CARDINALITY: Final = -2
 
 
-def _observe(plan: Node) -> Any:
-    with Iterator(plan, epoch=0) as elements:
-        for element in elements:
-            return spec_of(element, observed=True)
-    raise FailedPreconditionError(f"Stage {plan} gives no element from which to observe a spec.")
+def state_rules(initial_state: Any, state_spec: Any) -> StateRules:
+    specs = None if state_spec is None else checked_specs("state_spec", state_spec)
+    return StateRules(initial_state, specs)
 
 
 class ResultMethods(DatasetBase):
@@ -77,8 +75,25 @@ class ResultMethods(DatasetBase):
         np.int64(10)
         """
         function = arguments.function("reduce_func", reduce_func)
-        specs = None if state_spec is None else checked_specs("state_spec", state_spec)
-        return reduce(Reduce(self._plan, name=name), StateRules(initial_state, specs), function)
+        rules = state_rules(initial_state, state_spec)
+        return reduce(Reduce(self._plan, name=name), rules, function)
+
+    def peek(self) -> Any:
+        """The element that the next iteration will start with. It does not count as an epoch.
+
+        >>> shuffled = hr.Dataset.from_list(range(100)).shuffle(100)
+        >>> shuffled.peek() == next(iter(shuffled))
+        True
+        """
+        return single.peek(self._plan)
+
+    def get_single_element(self, name: str | None = None) -> Any:
+        """The element of a dataset that has exactly one.
+
+        >>> hr.Dataset.range(3).batch(3).get_single_element()
+        array([0, 1, 2])
+        """
+        return single.only_element(single.OnlyElement(self._plan, name=name))
 
     def cardinality(self) -> int:
         """The number of elements, `hr.INFINITE_CARDINALITY` or `hr.UNKNOWN_CARDINALITY`.
@@ -113,4 +128,4 @@ class ResultMethods(DatasetBase):
         >>> hr.Dataset.range(10).batch(4).element_spec
         Spec(shape=(None,), dtype=int64)
         """
-        return self._plan.spec(_observe)
+        return self._plan.spec(single.observe)

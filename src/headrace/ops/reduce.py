@@ -24,18 +24,18 @@ class StateRules:
     """
 
     def __init__(self, initial: Any, specs: Any = None) -> None:
-        self._initial = clone(initial)
+        self.initial = clone(initial)
         self._specs = specs
         self.check(initial)
 
     def start(self) -> Any:
         """A copy of the initial state, for one run."""
-        return clone(self._initial)
+        return clone(self.initial)
 
     def check(self, state: Any) -> Any:
         """Returns the state, or raises an error that names the component at fault."""
         if self._specs is None:
-            _check_against(self._initial, state, "state")
+            _check_against(self.initial, state, "state")
         else:
             check_value(self._specs, state, "state")
         return state

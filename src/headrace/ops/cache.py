@@ -1,0 +1,234 @@
+"""`cache`: keeps the first complete pass in memory, and serves it from then on.
+
+A checkpoint holds no contents. It holds their origin, which is all that the input's random stages
+depended on in the pass that filled the cache, so that a new process can run that pass again.
+"""
+
+from bisect import bisect_right
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+from headrace.core.chunks import END, Chunk, Failure, Rows, concat, failed
+from headrace.core.errors import FailedPreconditionError
+from headrace.core.meter import REQUEST_ELEMENTS
+from headrace.core.node import Node, Size, Unary, frozen
+from headrace.core.ownership import clone
+from headrace.core.seeds import Draw
+from headrace.core.stage import Context, Cursor, IndexedCursor, Stage, State
+from headrace.ops.detach import detached
+
+Origin: TypeAlias = tuple[Any, ...]
+"""The draws, passes and lineage of a scope. It is empty for an input that is not random."""
+
+
+@frozen
+class _Contents(Node):
+    """A complete pass, in pieces, since joining them would need its memory twice."""
+
+    kind = "cache contents"
+
+    pieces: list[Chunk]
+    starts: list[int]
+    """Where each piece starts, and then where the last one ends."""
+
+    @property
+    def size(self) -> int:
+        return self.starts[-1]
+
+    @property
+    def silent(self) -> bool:
+        return True
+
+    def open(self, context: Context) -> "_ContentsCursor":
+        return _ContentsCursor(self, context)
+
+
+class _ContentsCursor(IndexedCursor[_Contents]):
+    def read(self, start: int, stop: int) -> Chunk:
+        pieces, starts = self.node.pieces, self.node.starts
+        return concat(
+            pieces[at].slice(max(start - starts[at], 0), min(stop, starts[at + 1]) - starts[at])
+            for at in range(bisect_right(starts, start) - 1, bisect_right(starts, stop - 1))
+        )
+
+
+class _Collector:
+    """Gathers a pass into pieces of about one request each."""
+
+    def __init__(self, source: Stage) -> None:
+        self._meter = source.meter
+        self._pieces: list[Chunk] = []
+        self._starts = [0]
+        self._recent: list[Chunk] = []
+        self._rows: list[Any] = []  # These came one at a time, after `_recent`.
+        self.count = 0
+
+    def add(self, chunk: Chunk) -> Chunk:
+        """Keeps the chunk, and lends it back."""
+        chunk = detached(chunk)
+        self._end_rows()
+        self._recent.append(chunk)
+        self.count += chunk.length
+        if self.count - self._starts[-1] >= self._meter.request_limit:
+            self._end_piece()
+        return chunk.lend()
+
+    def add_one(self, element: Any) -> Any:
+        """Keeps the element, and gives a copy back."""
+        if isinstance(element, Failure):
+            self.add(failed(element))
+            return element
+        self._rows.append(element)
+        self.count += 1
+        return clone(element)
+
+    def contents(self, node: Node) -> _Contents:
+        self._end_rows()
+        self._end_piece()
+        return _Contents(self._pieces, self._starts, site=node.site)
+
+    def _end_rows(self) -> None:
+        if self._rows:
+            self._recent.append(Rows(self._rows))
+            self._rows = []
+
+    def _end_piece(self) -> None:
+        if self._recent:
+            self._pieces.append(concat(self._recent).lend())
+            self._starts.append(self.count)
+            self._recent = []
+
+
+class _Filled(NamedTuple):
+    origin: Origin
+    contents: _Contents | None
+    """None if the pass was completed before a checkpoint, and must be run again."""
+
+
+class Store:
+    """What all the runs of one cache share. `filled` is only ever replaced whole."""
+
+    filled: _Filled | None = None
+
+
+@frozen
+class Cache(Unary):
+    kind = "cache"
+
+    store: Store
+
+    @cached_property
+    def size(self) -> Size:
+        return self.input.size
+
+    @property
+    def silent(self) -> bool:
+        """Running ahead could complete a pass that the consumer abandons."""
+        return False
+
+    @cached_property
+    def unordered_stage(self) -> Node | None:
+        """A stage upstream that would give another order if the pass were run again."""
+        return next((n for n in self.input.walk() if not getattr(n, "deterministic", True)), None)
+
+    def open(self, context: Context) -> "_CacheCursor":
+        return _CacheCursor(self, context)
+
+
+class _CacheCursor(Cursor[Cache]):
+    """Chooses between the contents and the input when it is first asked for elements."""
+
+    steps = True
+
+    def __init__(self, node: Cache, context: Context) -> None:
+        super().__init__(node, context)
+        self._source: Stage | None = None
+        self._origin: Origin = ()
+        self._collector: _Collector | None = None
+
+    def pull(self, count: int) -> Chunk:
+        chunk = (self._source or self._begin()).pull(count)
+        if not chunk.length:
+            self._complete()
+        elif self._collector:
+            return self._collector.add(chunk)
+        return chunk
+
+    def step(self) -> Any:
+        element = (self._source or self._begin()).next()
+        if element is END:
+            self._complete()
+        elif self._collector:
+            return self._collector.add_one(element)
+        return element
+
+    def prepare(self) -> None:
+        (self._source or self._begin()).cursor.prepare()
+
+    def _begin(self) -> Stage:
+        filled = self.node.store.filled
+        self._origin = filled.origin if filled else self._own_origin()
+        if filled and filled.contents:
+            self._source = self.context.open(filled.contents, "contents")
+        else:
+            self._source = self._open_input()
+            self._collector = _Collector(self._source)
+        return self._source
+
+    def _own_origin(self) -> Origin:
+        scope = self.context.scope
+        draws = tuple(tuple(scope.draws[stage]) for stage in self.node.input.random_stages)
+        return (draws, scope.passes, scope.lineage) if draws else ()
+
+    def _open_input(self) -> Stage:
+        scope = self.context.scope
+        if self._origin:
+            draws, passes, lineage = self._origin
+            each = zip(self.node.input.random_stages, draws, strict=True)
+            by_stage = {stage: Draw(*draw) for stage, draw in each}
+            scope = scope._replace(draws=by_stage, passes=passes, lineage=lineage)
+        return self.context.open(self.node.input, scope=scope)
+
+    def _complete(self) -> None:
+        """Of passes that run side by side, the first to end is the one that is kept."""
+        store, collector, self._collector = self.node.store, self._collector, None
+        if store.filled in (None, (self._origin, None)):
+            contents = collector.contents(self.node) if collector else None
+            store.filled = _Filled(self._origin, contents)
+
+    def state(self) -> State:
+        filled, source = self.node.store.filled, self._source
+        state: State = {"filled": filled and filled.origin, "origin": self._origin}
+        if source is None or not source.position:
+            return state
+        if not isinstance(source.node, _Contents):
+            return state | {"input": source}
+        if unordered := self.node.unordered_stage:
+            raise FailedPreconditionError(
+                f"Cannot save a place in stage {self.node}: a restore would fill it anew, and "
+                f"{unordered} would give another order. Leave out `deterministic=False`."
+            )
+        return state | {"served": source.position}
+
+    def restore(self, state: State) -> None:
+        store, origin = self.node.store, state["filled"]
+        if self.node.input.random_stages and origin != (store.filled and store.filled.origin):
+            store.filled = None if origin is None else _Filled(origin, None)
+        if "input" in state:
+            # The start of this pass is gone, so it is left to the next one to fill the cache.
+            self._origin = state["origin"]
+            self._source = self._open_input()
+            self._source.restore(state["input"])
+        elif "served" in state:
+            self._skip(state["served"])
+
+    def _skip(self, count: int) -> None:
+        source = self._begin()
+        if isinstance(source.node, _Contents):
+            source.seek(count)
+        while (left := count - source.position) > 0:
+            if not self.pull(min(left, REQUEST_ELEMENTS)).length:
+                raise FailedPreconditionError(
+                    f"Cannot restore stage {self.node}: it was saved after {count} elements, but "
+                    f"its input now has only {source.position}."
+                )

@@ -1,0 +1,31 @@
+"""`take_while`: ends at the first element for which a predicate is false."""
+
+from collections.abc import Callable
+from typing import Any
+
+from headrace.core.node import Unary, frozen
+from headrace.core.stage import Context
+from headrace.ops.calls import call
+from headrace.ops.sieve import SieveCursor
+
+
+@frozen
+class TakeWhile(Unary):
+    kind = "take_while"
+
+    predicate: Callable[..., Any]
+
+    @property
+    def silent(self) -> bool:
+        return False
+
+    def open(self, context: Context) -> "_TakeWhileCursor":
+        return _TakeWhileCursor(self, context)
+
+
+class _TakeWhileCursor(SieveCursor[TakeWhile]):
+    saved = ("input", "done")
+
+    def keeps(self, element: Any, position: int) -> bool:
+        self.done = not call(self.node.predicate, element)
+        return not self.done
