@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 
@@ -10,6 +12,8 @@ TestBatch = operator(lambda ds: ds.batch(4))
 TestDropRemainder = operator(lambda ds: ds.batch(5, drop_remainder=True))
 TestBatchOfOne = operator(lambda ds: ds.batch(1))
 TestBatchOfBatches = operator(lambda ds: ds.batch(2, True).batch(3))
+TestCollate = operator(lambda ds: ds.batch(4, collate_fn=tuple))
+TestParallelCollate = operator(lambda ds: ds.batch(3, num_parallel_calls=2, collate_fn=list))
 
 
 def test_good_elements_wait_for_the_next_call():
@@ -37,3 +41,29 @@ def test_ragged_rows_batch_as_ragged_even_when_equally_long():
     rows = hr.Ragged([1, 2, 3, 4], [0, 1, 2, 4])
     dataset = hr.Dataset.from_tensor_slices(rows).filter(lambda _: True).shuffle(1).batch(2)
     assert [batch.to_list() for batch in dataset] == [[[1], [2]], [[3, 4]]]
+
+
+def test_collate_fn_gets_the_list_of_elements():
+    dataset = hr.Dataset.from_list([(1, "a"), (2, "b"), (3, "c")])
+    assert list(dataset.batch(2, collate_fn=lambda batch: batch)) == [
+        [(1, "a"), (2, "b")],
+        [(3, "c")],
+    ]
+    assert len(dataset.batch(2, True, collate_fn=len)) == 1
+
+
+def test_collate_fn_runs_in_parallel():
+    both = threading.Barrier(2, timeout=10)
+
+    def collate(batch):
+        both.wait()
+        return int(sum(batch))
+
+    assert list(hr.Dataset.range(4).batch(2, num_parallel_calls=2, collate_fn=collate)) == [1, 5]
+
+
+def test_a_failing_collate_fn_costs_one_batch():
+    dataset = hr.Dataset.range(6).batch(2, collate_fn=lambda batch: fail_at(2)(batch[0]))
+    assert ints(dataset) == [0, KeyError, 4]
+    with pytest.raises(hr.InvalidArgumentError, match="`collate_fn` must be callable"):
+        dataset.batch(2, collate_fn="stack")

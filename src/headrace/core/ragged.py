@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
@@ -17,6 +18,36 @@ def splits_from(lengths: ArrayLike) -> NDArray[np.int64]:
     splits = np.zeros(len(lengths) + 1, np.int64)
     lengths.cumsum(out=splits[1:])
     return splits
+
+
+def filler(values: NDArray[Any], given: Any, subject: str) -> Any:
+    """What pads `values`: `given` if their dtype holds it, and by default zero or empty text."""
+    dtype = values.dtype
+    if dtype.kind == "O":
+        first = values.flat[0] if values.size else b"" if given is None else given
+        if not isinstance(first, str | bytes):
+            return given
+        if given is None:
+            return first[:0]
+        if isinstance(first, bytes) and isinstance(given, str):
+            return given.encode()
+        if isinstance(given, str if isinstance(first, str) else bytes):
+            return given
+        raise InvalidArgumentError(f"{subject} is {given!r}, but must be {type(first).__name__}.")
+    if given is None:
+        return np.zeros((), dtype)[()]
+    with suppress(TypeError, ValueError, ArithmeticError), np.errstate(all="raise"):
+        value = np.array(given, dtype)[()]
+        # A float may be rounded to the values' precision, but text is never parsed.
+        if not isinstance(given, str | bytes | tuple) and (dtype.kind in "fcmM" or value == given):
+            return value
+    raise InvalidArgumentError(f"{subject} is {given!r}, which {dtype} cannot hold.")
+
+
+def filled(shape: Sequence[int], dtype: np.dtype[Any], value: Any) -> NDArray[Any]:
+    array = np.empty(shape, dtype)
+    array.fill(value)
+    return array
 
 
 class Ragged:
@@ -35,7 +66,8 @@ class Ragged:
 
     __slots__ = ("row_splits", "values")
     values: Any
-    row_splits: NDArray[np.int64]
+    row_splits: NDArray[Any]
+    """Of int64, unless they were given as int32."""
 
     def __init__(self, values: "ArrayLike | Ragged", row_splits: ArrayLike) -> None:
         array = values if isinstance(values, Ragged) else np.asarray(values)
@@ -55,7 +87,9 @@ class Ragged:
                 f"of values. Got {splits!r} for values of shape {array.shape}."
             )
         self.values = array
-        self.row_splits = splits.astype(np.int64, copy=False)
+        self.row_splits = (
+            splits if splits.dtype == np.int32 else splits.astype(np.int64, copy=False)
+        )
 
     @classmethod
     def _unchecked(cls, values: Any, row_splits: NDArray[np.int64]) -> "Ragged":
@@ -87,7 +121,8 @@ class Ragged:
         return (len(self), None, *self.values.shape[1:])
 
     def row_lengths(self) -> NDArray[np.int64]:
-        return self.row_splits[1:] - self.row_splits[:-1]
+        splits = self.row_splits.astype(np.int64, copy=False)
+        return splits[1:] - splits[:-1]
 
     def copy(self) -> "Ragged":
         return self._unchecked(self.values.copy(), self.row_splits.copy())
@@ -102,13 +137,10 @@ class Ragged:
         values = self.values
         if isinstance(values, Ragged):
             values = values.to_dense(default_value)
-        if default_value is None:
-            first = values.flat[0] if values.size else b""
-            default_value = first[:0] if values.dtype == object else 0
         lengths = self.row_lengths()
         width = int(lengths.max(initial=0))
-        dense = np.empty((len(self), width, *values.shape[1:]), values.dtype)
-        dense.fill(default_value)
+        padding = filler(values, default_value, "`default_value`")
+        dense = filled((len(self), width, *values.shape[1:]), values.dtype, padding)
         dense[np.arange(width) < lengths[:, None]] = values
         return dense
 
