@@ -1,15 +1,17 @@
 """`take`, `skip`, `shard` and `repeat`: which of the input's elements come out, and how often."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from headrace.core.chunks import EMPTY, END, Chunk, concat
+from headrace.core.chunks import EMPTY, END, Chunk
 from headrace.core.errors import FailedPreconditionError
 from headrace.core.meter import REQUEST_ELEMENTS
 from headrace.core.node import INFINITE, Node, Numbering, Size, Unary, frozen
-from headrace.core.stage import Context, Cursor, IndexedCursor, Positions, Stage, State, UnaryCursor
+from headrace.core.stage import Context, Cursor, Positions, Stage, State, UnaryCursor
+from headrace.ops.chain import ChainCursor
+from headrace.ops.reindex import RoutedCursor, strided
 
 
 @frozen
@@ -99,7 +101,7 @@ class _SkipCursor(UnaryCursor[Skip]):
         return self.input.pull(count)
 
     def gather(self, positions: Positions) -> Chunk:
-        return self.input.gather(positions + np.uint64(self.node.count))
+        return self.input.gather(strided(self.node.input, int(self.node.count), 1, positions))
 
     def seek(self, position: int) -> None:
         self._placed = True
@@ -155,21 +157,11 @@ class Shard(Extent):
 
     def open(self, context: Context) -> Cursor[Any]:
         scope = context.scope._replace(shard=self) if self.num_shards > 1 else None
-        cursor = _IndexedShardCursor if self.random_access else _StreamShardCursor
-        return cursor(self, context, context.open(self.input, scope=scope))
-
-
-class _IndexedShardCursor(IndexedCursor[Shard]):
-    def __init__(self, node: Shard, context: Context, source: Stage) -> None:
-        super().__init__(node, context)
-        self.input = source
-
-    def gather(self, positions: Positions) -> Chunk:
-        node = self.node
-        return self.input.gather(positions * np.uint64(node.num_shards) + np.uint64(node.index))
-
-    def prepare(self) -> None:
-        """The input is never iterated, so it must not start."""
+        source = context.open(self.input, scope=scope)
+        if not self.random_access:
+            return _StreamShardCursor(self, context, source)
+        route = partial(strided, self.input, self.index, self.num_shards)
+        return RoutedCursor(self, context, source, route)
 
 
 class _StreamShardCursor(Cursor[Shard]):
@@ -209,73 +201,34 @@ class Repeat(Extent):
 
     def open(self, context: Context) -> Cursor[Any]:
         if self.random_access and self.silent and not self.input.random_stages:
-            return _CyclingCursor(self, context)
-        return _RepeatCursor(self, context)
+            # Every pass is the same, so a request may span any number of them.
+            source = context.open(self.input)
+            return RoutedCursor(self, context, source, lambda at: self.places(at)[1])
+        return _RepeatCursor(self, context, kept_open=2)
+
+    def places(self, positions: Positions) -> tuple[Positions, Positions]:
+        """For random access: the pass of each position, and the position within that pass."""
+        size: Any = self.input.size
+        if size >= 2**64:
+            return np.zeros_like(positions), positions
+        return np.divmod(positions, np.uint64(size))
 
 
-class _CyclingCursor(IndexedCursor[Repeat]):
-    """Every pass is the same, so a request may span any number of them."""
-
-    def __init__(self, node: Repeat, context: Context) -> None:
-        super().__init__(node, context)
-        self.input = context.open(node.input)
-
-    def gather(self, positions: Positions) -> Chunk:
-        size: Any = self.node.input.size
-        return self.input.gather(positions % np.uint64(size) if size < 2**64 else positions)
-
-
-class _RepeatCursor(Cursor[Repeat]):
-    saved = ("passes", "input", "_aligned")
-
-    def __init__(self, node: Repeat, context: Context) -> None:
-        super().__init__(node, context)
-        self.passes = 0
-        self.input = self._open(0)
-        self._aligned = True
-
-    def _open(self, number: int) -> Stage:
+class _RepeatCursor(ChainCursor[Repeat]):
+    def open_part(self, number: int) -> Stage:
         return self.context.open(self.node.input, scope=self.context.scope.for_pass(number))
 
-    def _begin_pass(self, number: int) -> None:
-        self._aligned &= self.input.aligned()
-        self.context.close(self.input)
-        self.passes, self.input = number, self._open(number)
+    def has_next_part(self) -> bool:
+        if self.node.count == INFINITE:
+            return self.input.position > 0  # An empty pass would make it spin.
+        return self.part + 1 < self.node.count
+
+    def place(self, position: int) -> tuple[int, int]:
+        size: Any = self.node.input.size
+        return (0, position) if size in (0, INFINITE) else divmod(position, size)
+
+    def places(self, positions: Positions) -> tuple[Positions, Positions]:
+        return self.node.places(positions)
 
     def pull(self, count: int) -> Chunk:
-        while self.passes < self.node.count:
-            chunk = self.input.pull(count)
-            # An empty pass ends an endless repeat, which would otherwise spin.
-            empty = self.node.count == INFINITE and not self.input.position
-            if chunk.length or empty or self.passes + 1 == self.node.count:
-                return chunk
-            self._begin_pass(self.passes + 1)
-        return EMPTY
-
-    def gather(self, positions: Positions) -> Chunk:
-        size: Any = self.node.input.size
-        if size >= 2**64:
-            return self.input.gather(positions)
-        passes, within = np.divmod(positions, np.uint64(size))
-        order = passes.argsort(kind="stable")
-        pieces = []
-        for members in np.split(order, np.flatnonzero(np.diff(passes[order])) + 1):
-            stage = self._open(int(passes[members[0]]))
-            try:
-                pieces.append(stage.gather(within[members]))
-            finally:
-                self.context.close(stage)
-        return concat(pieces).take(order.argsort())
-
-    def seek(self, position: int) -> None:
-        size: Any = self.node.input.size
-        passes, within = (0, position) if size in (0, INFINITE) else divmod(position, size)
-        self._begin_pass(passes)
-        self.input.seek(within)
-
-    def aligned(self) -> bool:
-        return self._aligned and super().aligned()
-
-    def restore(self, state: State) -> None:
-        self._begin_pass(state["passes"])
-        super().restore(state)
+        return super().pull(count) if self.part < self.node.count else EMPTY

@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.chunks import Array, Chunk, Rows, Sequences, Struct
-from headrace.core.node import Node, Observe, frozen
+from headrace.core.chunks import Array, Chunk, Failure, Rows, Sequences, Struct, with_failures
+from headrace.core.errors import InvalidArgumentError
+from headrace.core.node import INFINITE, Node, Observe, frozen
+from headrace.core.seeds import Randomness
 from headrace.core.spec import Spec, common_specs
 from headrace.core.stage import Context, IndexedCursor, Positions
+from headrace.ops.merging import has_large_arrays, take_views
 
 
 @frozen
@@ -35,7 +38,7 @@ class Range(Source):
 
     @cached_property
     def size(self) -> int:
-        return max(0, -((self.start - self.stop) // self.step))
+        return _length(self)
 
     def spec(self, observe: Observe) -> Spec:
         return Spec((), self.dtype)
@@ -47,6 +50,15 @@ class Range(Source):
         return _RangeCursor(self, context)
 
 
+def _length(node: Range) -> int:
+    return max(0, -((node.start - node.stop) // node.step))
+
+
+@frozen
+class Identity(Range):
+    kind = "IdentityIndexedDataset"
+
+
 class _RangeCursor(IndexedCursor[Range]):
     def gather(self, positions: Positions) -> Chunk:
         node = self.node
@@ -55,6 +67,71 @@ class _RangeCursor(IndexedCursor[Range]):
         if node.dtype != np.uint64:
             values = values.view(np.int64).astype(node.dtype, copy=False)
         return Array(values)
+
+
+@frozen
+class Counter(Range):
+    """Has no end. From `stop` on, which its dtype cannot hold, each element is a failure."""
+
+    kind = "counter"
+
+    @property
+    def size(self) -> Any:
+        return INFINITE
+
+    def open(self, context: Context) -> "_CounterCursor":
+        return _CounterCursor(self, context)
+
+
+class _CounterCursor(_RangeCursor):
+    def gather(self, positions: Positions) -> Chunk:
+        node = self.node
+        exact = _length(node) if node.step else INFINITE
+        if int(positions.max()) < exact:
+            return super().gather(positions)
+        beyond = positions >= exact
+        slots = np.flatnonzero(beyond).tolist()
+        failures = {slot: self._overflow(int(positions[slot])) for slot in slots}
+        return with_failures(super().gather(positions[~beyond]), failures)
+
+    def _overflow(self, position: int) -> Failure:
+        value = self.node.start + self.node.step * position
+        error = InvalidArgumentError(f"The counter is at {value}, beyond {self.node.dtype}.")
+        return self.context.failure(error, position)
+
+
+@frozen
+class Random(Source):
+    kind = "random"
+
+    seeds: Randomness
+    rerandomize: bool
+
+    @property
+    def size(self) -> float:
+        return INFINITE
+
+    @property
+    def randomness(self) -> Randomness:
+        return self.seeds
+
+    def spec(self, observe: Observe) -> Spec:
+        return Spec((), np.int64)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"seed": self.seeds.given_seed, "rerandomize_each_iteration": self.rerandomize}
+
+    def open(self, context: Context) -> "_RandomCursor":
+        return _RandomCursor(self, context)
+
+
+class _RandomCursor(IndexedCursor[Random]):
+    def __init__(self, node: Random, context: Context) -> None:
+        super().__init__(node, context)
+        self._key = context.scope.key(node.seeds, "random", every_epoch=node.rerandomize)
+
+    def gather(self, positions: Positions) -> Chunk:
+        return Array((self._key.words(positions) >> np.uint64(32)).view(np.int64))
 
 
 @frozen
@@ -108,12 +185,13 @@ class _InMemoryCursor(IndexedCursor[InMemory]):
     def __init__(self, node: InMemory, context: Context) -> None:
         super().__init__(node, context)
         self._elements = node.elements.lend()
+        self._take = take_views if has_large_arrays(node.elements) else type(node.elements).take
 
     def read(self, start: int, stop: int) -> Chunk:
         return self._elements.slice(start, stop)
 
     def gather(self, positions: Positions) -> Chunk:
-        return self._elements.take(positions.view(np.int64))
+        return self._take(self._elements, positions.view(np.int64))
 
 
 def _specs(chunk: Chunk) -> Any:

@@ -1,0 +1,125 @@
+"""A random-access dataset that is held open, for look-ups by index."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from headrace.core import arguments
+from headrace.core.chunks import Failure
+from headrace.core.errors import (
+    Cancelled,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    OutOfRangeError,
+)
+from headrace.core.node import INFINITE, Node
+from headrace.core.scope import Scope
+from headrace.core.stage import Positions, Stage
+from headrace.dataset.base import wrap
+from headrace.ops.reindex import indexable_size
+
+
+def position_of(index: Any, size: int | float) -> int:
+    """Checks an index. A negative one counts from the end."""
+    number = index if type(index) is int else arguments.integer("index", index)
+    position = number + size if number < 0 else number
+    if 0 <= position < min(size, 2**64):
+        return int(position)
+    dataset = "an infinite dataset" if size == INFINITE else f"a dataset of size {size}"
+    limit = " Positions end at 2**64 - 1." if 0 <= position < size and position != INFINITE else ""
+    raise OutOfRangeError(f"Index {number} is out of range for {dataset}.{limit}")
+
+
+def positions_of(indices: Iterable[Any], size: int | float) -> Positions:
+    """As `position_of`, for a list or an array."""
+    if isinstance(indices, np.ndarray):
+        if indices.ndim != 1 or indices.dtype == bool:
+            raise InvalidArgumentError(
+                f"Indices must be a 1-D array of integers, not {indices.dtype} of shape "
+                f"{indices.shape}. For a mask, use `np.flatnonzero(mask)`."
+            )
+        if indices.dtype.kind in "iu" and len(indices) and indices.min() >= 0:
+            position_of(indices.max(), size)
+            return indices.astype(np.uint64)
+        indices = indices.tolist()
+    return np.array([position_of(index, size) for index in indices], np.uint64)
+
+
+class Materialized:
+    """One epoch of a dataset, whose elements are computed as they are asked for.
+
+    Threads may share it. It is also a map-style dataset, as PyTorch's `DataLoader` takes.
+
+    >>> with hr.Dataset.range(10).map(lambda x: x * x).materialize() as squares:
+    ...     squares.size, squares.get(3)
+    (10, np.int64(9))
+    """
+
+    def __init__(self, plan: Node, epoch: int) -> None:
+        self._size = indexable_size(plan, "Indexing")
+        self._plan = plan
+        self._epoch = epoch
+        self._stage = Stage(plan, Scope.start(plan, epoch))
+        self._finalizer = weakref.finalize(self, self._stage.close)
+
+    @property
+    def size(self) -> int:
+        """The number of elements, or `hr.INFINITE_CARDINALITY`."""
+        return wrap(self._plan).cardinality()
+
+    @cached_property
+    def element_spec(self) -> Any:
+        """As `Dataset.element_spec`."""
+        return wrap(self._plan).element_spec
+
+    def get(self, index: int) -> Any:
+        """Computes one element, or raises its exception. A negative index counts from the end."""
+        return self._rows(np.array([position_of(index, self._size)], np.uint64))[0]
+
+    __getitem__ = get
+
+    def __getitems__(self, indices: Iterable[int]) -> list[Any]:
+        return self._rows(positions_of(indices, self._size))
+
+    def __iter__(self) -> Any:
+        # Python would otherwise index until an IndexError, which may be a function's own.
+        return wrap(self._plan).iterator(self._epoch)
+
+    def __len__(self) -> int:
+        return len(wrap(self._plan))
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Materialized, (self._plan, self._epoch)
+
+    def close(self) -> None:
+        """Releases any files now. Dropping the handle does the same."""
+        self._finalizer()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _has_current_seeds(self) -> bool:
+        """False once a restore has given an unseeded stage the seed of another process."""
+        draws = self._stage.context.scope.draws
+        return not draws or all(stage.seed == draw.seed for stage, draw in draws.items())
+
+    def _rows(self, positions: Positions) -> list[Any]:
+        try:
+            rows = self._stage.gather(positions).rows()
+        except Cancelled:
+            raise FailedPreconditionError("The materialized dataset was closed.") from None
+        for row in rows:
+            if type(row) is Failure:
+                raise row.error
+        return rows

@@ -1,0 +1,86 @@
+"""The base of the stages that run datasets one after another: `repeat` and `concatenate`."""
+
+import threading
+from typing import TypeVar
+
+from headrace.core.chunks import Chunk, Indices
+from headrace.core.node import Node
+from headrace.core.stage import Context, Cursor, Positions, Stage, State
+from headrace.ops.merging import merged
+
+_N = TypeVar("_N", bound=Node)
+
+
+class ChainCursor(Cursor[_N]):
+    """Iterates over numbered parts, of which one is open at a time."""
+
+    saved = ("part", "input", "_aligned")
+
+    def __init__(self, node: _N, context: Context, kept_open: int) -> None:
+        """Between calls to `gather`, up to `kept_open` of the parts that it read stay open."""
+        super().__init__(node, context)
+        self.part = 0
+        self.input = self.open_part(0)
+        self._aligned = True
+        self._kept_open = kept_open
+        self._idle: dict[int, Stage] = {}
+        self._idle_lock = threading.Lock()
+
+    def open_part(self, number: int) -> Stage:
+        raise NotImplementedError
+
+    def has_next_part(self) -> bool:
+        """Called when the current part has ended."""
+        raise NotImplementedError
+
+    def place(self, position: int) -> tuple[int, int]:
+        """For random access: the part that holds a position, and the position within that."""
+        raise NotImplementedError
+
+    def places(self, positions: Positions) -> tuple[Indices, Positions]:
+        """As `place`, for many positions."""
+        raise NotImplementedError
+
+    def pull(self, count: int) -> Chunk:
+        while not (chunk := self.input.pull(count)).length and self.has_next_part():
+            self._begin_part(self.part + 1)
+        return chunk
+
+    def gather(self, positions: Positions) -> Chunk:
+        parts, within = self.places(positions)
+        return merged(parts, lambda part, slots: self._gather_from(part, within[slots]))
+
+    def seek(self, position: int) -> None:
+        part, within = self.place(position)
+        self._begin_part(part)
+        self.input.seek(within)
+
+    def aligned(self) -> bool:
+        return self._aligned and self.input.aligned()
+
+    def prepare(self) -> None:
+        self.input.cursor.prepare()
+
+    def restore(self, state: State) -> None:
+        self._begin_part(state["part"])
+        super().restore(state)
+
+    def _begin_part(self, number: int) -> None:
+        self._aligned &= self.input.aligned()
+        self.context.close(self.input)
+        self.part, self.input = number, self.open_part(number)
+
+    def _gather_from(self, part: int, positions: Positions) -> Chunk:
+        # A stage in use is out of `_idle`, so that no other thread closes it.
+        with self._idle_lock:
+            stage = self._idle.pop(part, None)
+        stage = stage or self.open_part(part)
+        chunk = stage.gather(positions)
+        with self._idle_lock:
+            spare = self._idle.pop(part, None)
+            self._idle[part] = stage
+            if len(self._idle) > self._kept_open:
+                spare = self._idle.pop(next(iter(self._idle)))
+        if spare:
+            self.context.close(spare)
+        return chunk

@@ -1,0 +1,129 @@
+"""`from_indexable`: the items of an object with `__len__` and `__getitem__`.
+
+It is a map over indices, so it runs in parallel as `map` does.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from headrace.core.chunks import END, Array, Chunk, Ownership, Rows
+from headrace.core.errors import FailedPreconditionError, InvalidArgumentError
+from headrace.core.node import Observe, frozen
+from headrace.core.ownership import claim_each
+from headrace.core.stage import Context, Positions
+from headrace.core.structure import describe
+from headrace.ops.calls import call_each, call_on_runs
+from headrace.ops.elementwise import Elementwise, ElementwiseCursor
+
+
+def _is_indexable(value: Any) -> bool:
+    return hasattr(type(value), "__len__") and hasattr(type(value), "__getitem__")
+
+
+def _checked(source: Any, subject: str, alternative: str = "") -> Any:
+    if not _is_indexable(source) or isinstance(source, str | bytes):
+        raise InvalidArgumentError(
+            f"{subject} must be a collection with `__len__` and `__getitem__`{alternative}, "
+            f"not {type(source).__name__}."
+        )
+    if isinstance(source, Mapping) and len(source) and 0 not in source:
+        raise InvalidArgumentError(
+            f"{subject} must be indexed by position, but it is {describe(source):.200}. "
+            "For a dict of columns, use `from_tensor_slices`."
+        )
+    return source
+
+
+class Items:
+    """The user's object. If it comes from a factory, each process makes its own, once."""
+
+    def __init__(self, source: Any) -> None:
+        # Keyed by process, since a forked child must share neither a file nor a held lock.
+        self._made: dict[int, Any] = {}
+        self._locks: dict[int, threading.Lock] = {}
+        self._factory: Callable[[], Any] | None = None
+        if callable(source) and not _is_indexable(source):
+            self._factory = source
+            self._made[os.getpid()] = _checked(source(), "The result of `source`")
+        else:
+            self._given = _checked(source, "`source`", ", or a function that makes one")
+        self.length = len(self.get())
+        self.in_bulk = hasattr(type(self.get()), "__getitems__")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_made": {}, "_locks": {}}
+
+    def get(self) -> Any:
+        if self._factory is None:
+            return self._given
+        process = os.getpid()
+        if process not in self._made:
+            with self._locks.setdefault(process, threading.Lock()):
+                if process not in self._made:
+                    self._made[process] = self._make(self._factory)
+        return self._made[process]
+
+    def _make(self, factory: Callable[[], Any]) -> Any:
+        source = factory()
+        if len(source) != self.length:
+            raise FailedPreconditionError(
+                f"`source` made {len(source)} items in this process, but {self.length} in the "
+                "one that built the dataset."
+            )
+        return source
+
+    def many(self, indices: Chunk) -> Chunk:
+        items = self.get().__getitems__(indices.stack().tolist())
+        if not isinstance(items, list | tuple | np.ndarray) or len(items) != indices.length:
+            raise InvalidArgumentError(
+                f"`__getitems__` must return a list with one item for each of its "
+                f"{indices.length} indices, not {items!r:.80}."
+            )
+        return Rows(list(items), Ownership.RETURNED)
+
+
+@frozen
+class Indexable(Elementwise):
+    """Its input gives the indices."""
+
+    kind = "from_indexable"
+
+    items: Items
+
+    @property
+    def silent(self) -> bool:
+        return False
+
+    def spec(self, observe: Observe) -> Any:
+        return observe(self)
+
+    def open(self, context: Context) -> "_IndexableCursor":
+        return _IndexableCursor(self, context)
+
+
+class _IndexableCursor(ElementwiseCursor[Indexable]):
+    def __init__(self, node: Indexable, context: Context) -> None:
+        super().__init__(node, context)
+        self.steps = not self.ahead and not node.items.in_bulk
+
+    def step(self) -> Any:
+        if (index := self.input.next()) is END:
+            return END
+        source, index = self.node.items.get(), int(index)
+        try:
+            return claim_each([source[index]])[0]
+        except Exception as error:
+            return self.context.failure(error, index)
+
+    def compute(self, chunk: Chunk, positions: Positions) -> Chunk:
+        items, indices = self.node.items, chunk.stack()
+        source = items.get()
+        if type(source) in (np.ndarray, np.memmap) and source.dtype.kind in "biufc":
+            return Array(np.asarray(source)[indices])
+        if items.in_bulk:
+            return call_on_runs(self.context, items.many, chunk, indices.item)
+        return call_each(self.context, source.__getitem__, chunk, indices.item, indices.tolist())

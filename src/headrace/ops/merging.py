@@ -1,0 +1,88 @@
+"""What the stages with several inputs share: putting their elements, and their specs, together."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from headrace.core.chunks import Array, Chunk, Indices, Ownership, Rows, Struct, concat
+from headrace.core.errors import InvalidArgumentError
+from headrace.core.node import Node, Observe
+from headrace.core.spec import Spec
+from headrace.core.stacking import common_layout
+
+Slots = NDArray[np.intp]
+
+# Above this size, an object for each element costs less than one more copy of its data.
+_LARGE_ELEMENT = 32 * 1024
+
+
+def has_large_arrays(chunk: Chunk) -> bool:
+    if isinstance(chunk, Struct):
+        return any(map(has_large_arrays, chunk.children))
+    return (
+        isinstance(chunk, Array)
+        and chunk.array.dtype.kind in "biufc"
+        and chunk.array.nbytes > _LARGE_ELEMENT * chunk.length
+    )
+
+
+def take_views(chunk: Chunk, indices: Indices) -> Chunk:
+    """As `Chunk.take`, but large arrays are borrowed in place, and copied only on their way out."""
+    if not has_large_arrays(chunk):
+        return chunk.take(indices)
+    if isinstance(chunk, Struct):
+        children = [take_views(child, indices) for child in chunk.children]
+        return chunk.with_children(children, len(indices))
+    assert isinstance(chunk, Array)
+    return Rows([chunk.array[index] for index in indices.tolist()], Ownership.BORROWED)
+
+
+def slots_by_label(labels: Indices) -> Iterable[tuple[int, Slots]]:
+    """Each label that occurs, with its slots in ascending order. There is at least one."""
+    order = labels.argsort(kind="stable")
+    ordered = labels[order]
+    bounds = [0, *((ordered[1:] != ordered[:-1]).nonzero()[0] + 1).tolist(), len(order)]
+    groups = map(order.__getitem__, map(slice, bounds, bounds[1:]))
+    return zip(ordered[bounds[:-1]].tolist(), groups, strict=True)
+
+
+def merged(labels: Indices, fetch: Callable[[int, Slots], Chunk]) -> Chunk:
+    """Fills one slot for each of `labels`. `fetch` gives the elements for a label's slots."""
+    groups = list(slots_by_label(labels))
+    pieces = [fetch(label, slots) for label, slots in groups]
+    if len(pieces) == 1:
+        return pieces[0]
+    places = np.empty(len(labels), np.intp)
+    places[np.concatenate([slots for _, slots in groups])] = np.arange(len(labels))
+    if has_large_arrays(pieces[0]):
+        pieces = [take_views(piece, np.arange(piece.length)) for piece in pieces]
+    return concat(pieces).take(places)
+
+
+def sharing(inputs: Sequence[Node]) -> list[int]:
+    """Which inputs are one and the same. A walk of the plan meets each once, so it cannot tell."""
+    numbers: dict[Node, int] = {}
+    return [numbers.setdefault(node, len(numbers)) for node in inputs]
+
+
+def merged_spec(inputs: Sequence[Node], observe: Observe) -> Any:
+    """The tightest specs that cover the elements of every input."""
+    filled = [node for node in dict.fromkeys(inputs) if node.size != 0] or inputs[:1]
+    return _covering([node.spec(observe) for node in filled])
+
+
+def _covering(specs: Sequence[Any]) -> Any:
+    try:
+        layout = common_layout(specs, "element")
+    except InvalidArgumentError:
+        return Spec((), object)
+    if layout is not None:
+        return layout.build(map(_covering, layout.columns(specs)))
+    observed = any(spec.observed for spec in specs)
+    if len({(spec.dtype, len(spec.shape)) for spec in specs}) > 1:
+        return Spec((), object, observed=observed)
+    axes = zip(*[spec.shape for spec in specs], strict=True)
+    shape = [sizes[0] if len(set(sizes)) == 1 else None for sizes in axes]
+    return Spec(shape, specs[0].dtype, observed=observed)

@@ -1,0 +1,241 @@
+"""The stages that are arithmetic on positions: slices, index lists, `global_shuffle` and `sample`.
+
+They buffer nothing, and their input computes only the elements that they pick.
+"""
+
+import hashlib
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from headrace.core.chunks import Chunk
+from headrace.core.errors import FailedPreconditionError, InvalidArgumentError, OutOfRangeError
+from headrace.core.node import INFINITE, Node, Size, Unary, frozen
+from headrace.core.scope import Scope
+from headrace.core.seeds import Key, Randomness, counters
+from headrace.core.stage import Context, IndexedCursor, Positions, Stage
+from headrace.ops import draws
+from headrace.ops.permutation import Permutation
+
+Route = Callable[[Positions], Positions]
+"""Gives, for positions in a stage's output, those in its input."""
+
+_ROUTED_AHEAD = 1024
+
+
+def indexable_size(plan: Node, action: str) -> int | float:
+    """The size of a random-access plan. For any other, the error names the stage in the way."""
+    if plan.random_access:
+        assert plan.size is not None
+        return plan.size
+    while blocked := [source for source in plan.inputs if not source.random_access]:
+        plan = blocked[0]
+    advice = "Use `global_shuffle` in its place." if plan.kind == "shuffle" else ""
+    raise FailedPreconditionError(
+        f"{action} needs random access, but stage {plan} can only be read in order. "
+        + (advice or ("Move that stage later." if plan.inputs else "Iterate over it instead."))
+    )
+
+
+def finite_size(plan: Node, action: str) -> int:
+    """As `indexable_size`, for a plan of which every position can be reached."""
+    size = indexable_size(plan, action)
+    if size == INFINITE:
+        raise InvalidArgumentError(f"{action} needs a finite dataset. Put it before `repeat`.")
+    if size >= 2**64:
+        raise InvalidArgumentError(f"{action} takes up to 2**64 - 1 elements, not {size}.")
+    return int(size)
+
+
+def strided(source: Node, start: int, step: int, positions: Positions) -> Positions:
+    """`start + step * positions`, which are positions in `source`."""
+    size: Any = source.size
+    if size > 2**64 and (last := start + max(step, 0) * int(positions.max())) >= 2**64:
+        raise OutOfRangeError(f"Position {last} of stage {source} is beyond 2**64 - 1.")
+    # Arithmetic modulo 2**64 is exact for a negative step too.
+    return positions * np.uint64(step % 2**64) + np.uint64(start)
+
+
+def refuse_changing_order(plan: Node) -> None:
+    for node in plan.walk():
+        if getattr(node, "reshuffle", False):
+            raise FailedPreconditionError(
+                f"`split` needs the same order in every epoch, or its parts would overlap, but "
+                f"stage {node} draws a new one each time. Split before that stage."
+            )
+
+
+class RoutedCursor(IndexedCursor[Any]):
+    """Only ever gathers from its input."""
+
+    def __init__(self, node: Node, context: Context, source: Stage, route: Route) -> None:
+        super().__init__(node, context)
+        self.input = source
+        self._route = route
+        self._routed = counters(0, 0)
+        self._routed_from = 0
+
+    def gather(self, positions: Positions) -> Chunk:
+        return self.input.gather(self._route(positions))
+
+    def read(self, start: int, stop: int) -> Chunk:
+        if start < self._routed_from or stop > self._routed_from + len(self._routed):
+            count = min(max(stop - start, _ROUTED_AHEAD), self.node.size - start)
+            self._routed, self._routed_from = self._route(counters(start, count)), start
+        return self.input.gather(self._routed[start - self._routed_from : stop - self._routed_from])
+
+    def aligned(self) -> bool:
+        return True
+
+    def prepare(self) -> None:
+        """The input is never iterated, so it must not start."""
+
+
+@frozen
+class Reindex(Unary):
+    """Its input has random access."""
+
+    @cached_property
+    def size(self) -> Size:
+        return self.input.size
+
+    @property
+    def random_access(self) -> bool:
+        return True
+
+    def route(self, scope: Scope) -> Route:
+        raise NotImplementedError
+
+    def open(self, context: Context) -> RoutedCursor:
+        return RoutedCursor(self, context, context.open(self.input), self.route(context.scope))
+
+
+@frozen
+class Slice(Reindex):
+    kind = "slice"
+
+    start: int
+    step: int
+    count: int | float
+
+    @property
+    def size(self) -> Size:
+        return self.count
+
+    def arguments(self) -> dict[str, Any]:
+        return {"start": self.start, "step": self.step, "count": self.count}
+
+    def route(self, scope: Scope) -> Route:
+        return partial(strided, self.input, self.start, self.step)
+
+
+def _digest(array: np.ndarray[Any, Any]) -> str:
+    return hashlib.blake2b(array.data, digest_size=8).hexdigest()
+
+
+@frozen
+class Select(Reindex):
+    kind = "select"
+
+    indices: Positions
+
+    @property
+    def size(self) -> int:
+        return len(self.indices)
+
+    @cached_property
+    def _indices_digest(self) -> str:
+        return _digest(self.indices)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"indices": self._indices_digest}
+
+    def route(self, scope: Scope) -> Route:
+        return self.indices.__getitem__
+
+
+@frozen
+class Split(Reindex):
+    """One part of an order that is the same in every epoch."""
+
+    kind = "split"
+
+    seed: int
+    start: int
+    stop: int
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+    def arguments(self) -> dict[str, Any]:
+        return {"seed": self.seed, "start": self.start, "stop": self.stop}
+
+    def route(self, scope: Scope) -> Route:
+        order = Permutation(Key.of("split", self.seed), finite_size(self.input, self.kind))
+        return lambda positions: order(positions + np.uint64(self.start))
+
+
+@frozen
+class RandomOrder(Node):
+    """A stage that draws which elements come when. With `reshuffle`, it does so in each epoch."""
+
+    seeds: Randomness
+    reshuffle: bool
+
+    @property
+    def randomness(self) -> Randomness:
+        return self.seeds
+
+    @property
+    def unseeded_order(self) -> bool:
+        return self.seeds.given_seed is None
+
+    def arguments(self) -> dict[str, Any]:
+        return {"seed": self.seeds.given_seed, "each_iteration": self.reshuffle}
+
+    def key(self, scope: Scope) -> Key:
+        return scope.key(self.seeds, self.kind, every_epoch=self.reshuffle)
+
+
+@frozen
+class GlobalShuffle(RandomOrder, Reindex):
+    kind = "global_shuffle"
+
+    def route(self, scope: Scope) -> Route:
+        return Permutation(self.key(scope), finite_size(self.input, self.kind))
+
+
+@frozen
+class Sample(RandomOrder, Reindex):
+    kind = "sample"
+
+    count: int
+    weights: draws.Floats | None
+    replacement: bool
+
+    @property
+    def size(self) -> int:
+        return self.count
+
+    @cached_property
+    def _weights_digest(self) -> str | None:
+        return None if self.weights is None else _digest(self.weights)
+
+    def arguments(self) -> dict[str, Any]:
+        return super().arguments() | {
+            "num_samples": self.count,
+            "weights": self._weights_digest,
+            "replacement": self.replacement,
+        }
+
+    def route(self, scope: Scope) -> Route:
+        key, size = self.key(scope), finite_size(self.input, self.kind)
+        if self.weights is None:
+            return partial(draws.below, key, size) if self.replacement else Permutation(key, size)
+        if not self.replacement:
+            return draws.weighted_order(key, self.weights)[: self.count].copy().__getitem__
+        totals = draws.running_totals(self.weights)
+        return lambda at: draws.weighted(totals, draws.fractions(key, at)).astype(np.uint64)

@@ -1,0 +1,142 @@
+import pickle
+import threading
+from functools import partial
+
+import numpy as np
+import pytest
+
+import headrace as hr
+
+from conformance import source
+from support import eventually, ints, outcomes, results
+
+from_indexable = hr.Dataset.from_indexable
+
+
+class Table:
+    """Hands out views of its own memory, and fails at some indices."""
+
+    def __init__(self, size=20, failing=(), error=IndexError):
+        self.data, self.failing, self.error = np.arange(size)[:, None] * [1, 2], failing, error
+        self.calls = []
+
+    def __len__(self):
+        return len(self.data)
+
+    def __getitem__(self, index):
+        self.calls.append(index)
+        if index in self.failing:
+            raise self.error(index)
+        return {"x": self.data[index]}
+
+
+class BulkTable(Table):
+    def __getitems__(self, indices):
+        self.calls.append(indices)
+        if set(indices) & set(self.failing):
+            raise self.error(indices)
+        return [{"x": row} for row in self.data[indices]]
+
+
+class Unpicklable(list):
+    def __init__(self, path):
+        super().__init__(path.read_text())
+        self.lock = threading.Lock()
+
+
+def memmap(folder):
+    np.save(folder / "rows.npy", np.arange(40.0).reshape(20, 2))
+    return np.load(folder / "rows.npy", mmap_mode="r")
+
+
+TestOneByOne = source(lambda _: from_indexable(Table(failing=(0, 7))))
+TestInBulk = source(lambda _: from_indexable(BulkTable(failing=(0, 7))))
+TestParallel = source(lambda _: from_indexable(Table, 3).global_shuffle(0))
+TestArray = source(lambda _: from_indexable(np.arange(40).reshape(20, 2)))
+
+
+def test_a_memory_map_gives_plain_writable_arrays(tmp_path):
+    rows = memmap(tmp_path)
+    dataset = from_indexable(rows)
+    assert outcomes(dataset) == outcomes(dataset.prefetch(4)) == outcomes(np.array(rows))
+    assert all(batch.flags.writeable for batch in dataset.batch(3))
+
+
+def test_indices_are_python_ints_and_only_those_needed():
+    table = Table(10**5)
+    results(from_indexable(table)[[5, 70, 9, 1]].batch(3), 1)
+    results(from_indexable(table), 1)
+    assert table.calls == [5, 70, 9, 0]
+    assert set(map(type, table.calls)) == {int}
+
+
+def test_getitems_gets_whole_batches():
+    table = BulkTable(64)
+    assert len(list(from_indexable(table).batch(16))) == 4
+    assert table.calls[-1] == list(range(48, 64))
+
+
+@pytest.mark.parametrize("kind", [Table, BulkTable])
+@pytest.mark.parametrize("error", [IndexError, StopIteration])
+def test_a_failure_names_its_index_and_is_not_the_end(kind, error):
+    dataset = from_indexable(kind(9, (7,), error))[::-1]
+    for found in results(dataset), results(dataset.prefetch(9)):
+        assert len(found) == 9
+        assert isinstance(found[1], IndexError if error is IndexError else hr.Error)
+        assert "from_indexable (test_indexable.py" in found[1].__notes__[0]
+        assert "at element 7" in found[1].__notes__[0]
+
+
+def test_getitems_must_give_one_item_for_each_index():
+    class Collating(Table):
+        def __getitems__(self, indices):
+            return {"x": self.data[indices]}
+
+    with pytest.raises(hr.InvalidArgumentError, match="one item for each"):
+        list(from_indexable(Collating()))
+
+
+def test_it_reads_ahead_under_a_global_shuffle():
+    table = Table(1000)
+    with iter(from_indexable(table, 4).global_shuffle(0)) as iterator:
+        next(iterator)
+        eventually(lambda: len(table.calls) > 4)
+
+
+def test_a_factory_is_called_once():
+    made = []
+    dataset = from_indexable(lambda: made.append(1) or range(5), 2)
+    assert ints(dataset.repeat(2)) == [0, 1, 2, 3, 4] * 2
+    assert made == [1]
+
+
+def test_a_factory_travels_in_place_of_its_source(tmp_path):
+    path = tmp_path / "letters"
+    path.write_text("abc")
+    pickled = pickle.dumps(from_indexable(partial(Unpicklable, path)))
+    assert list(pickle.loads(pickled)) == ["a", "b", "c"]
+    path.write_text("ab")
+    with pytest.raises(hr.FailedPreconditionError, match="2 items in this process, but 3"):
+        list(pickle.loads(pickled))
+
+
+def test_a_torch_dataset():
+    torch = pytest.importorskip("torch")
+    pairs = torch.utils.data.TensorDataset(torch.arange(6), torch.arange(6.0) / 2)
+    for indexable, expected in (pairs, range(6)), (torch.utils.data.Subset(pairs, [4, 1]), [4, 1]):
+        ((numbers, halves),) = from_indexable(indexable).batch(6)
+        assert numbers.tolist() == (2 * halves).tolist() == list(expected)
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        (iter([1]), "`__len__` and `__getitem__`, or a function that makes one"),
+        ("data.h5", "not str"),
+        (lambda: 3, "The result of `source` must be a collection"),
+        ({"x": [1]}, "use `from_tensor_slices`"),
+    ],
+)
+def test_a_bad_source_is_refused(value, message):
+    with pytest.raises(hr.InvalidArgumentError, match=message):
+        from_indexable(value)
