@@ -10,12 +10,16 @@ from headrace.core.errors import (
     NotFoundError,
     OutOfRangeError,
 )
+from headrace.core.options import Options
 from headrace.core.ragged import Ragged
 from headrace.core.spec import Spec
 from headrace.dataset import Dataset
 from headrace.dataset.results import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
+from headrace.dataset.statistics import bytes_produced_stats, latency_stats, set_stats_aggregator
 from headrace.iterator import Iterator
 from headrace.readers import TFRecordDataset
+from headrace.stats.aggregator import StatsAggregator
+from headrace.stats.profile import Profile
 
 __version__ = "0.1.0"
 
@@ -30,9 +34,15 @@ __all__ = [
     "InvalidArgumentError",
     "Iterator",
     "NotFoundError",
+    "Options",
     "OutOfRangeError",
+    "Profile",
     "Ragged",
     "Spec",
+    "StatsAggregator",
     "TFRecordDataset",
+    "bytes_produced_stats",
     "io",
+    "latency_stats",
+    "set_stats_aggregator",
 ]

@@ -15,11 +15,13 @@ from headrace.core.codec import Encoder, decode
 from headrace.core.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
 from headrace.core.fingerprint import decisive_stages, digest, last_stage
 from headrace.core.node import Node
+from headrace.core.run import Run
 from headrace.core.scope import Scope
 from headrace.core.seeds import Draw
 from headrace.core.stage import Stage
 from headrace.formats import files
 from headrace.ops.files import refuse_changed_file
+from headrace.optimize import open_rewritten
 
 FORMAT = "headrace iterator"
 VERSION = 1
@@ -48,10 +50,10 @@ def file_digests(plan: Node) -> bytes:
     )
 
 
-def capture(stage: Stage, digests: bytes, allow_pickle: bool) -> dict[str, Any]:
+def capture(plan: Node, stage: Stage, digests: bytes, allow_pickle: bool) -> dict[str, Any]:
     import msgpack
 
-    plan, encoder = stage.node, Encoder(allow_pickle)
+    encoder = Encoder(allow_pickle)
     draws = stage.context.scope.draws
     content = {
         "plan": b"".join(mark for _, mark in _stage_digests(plan)),
@@ -79,7 +81,7 @@ def reopen(plan: Node, checkpoint: Any, allow_pickle: bool) -> Stage:
     state = decode(content["state"], allow_pickle)
     if content["adjustable"] != (last := last_stage(plan)).adjustable():
         state = last.adjust(state, content["adjustable"])
-    stage = Stage(plan, Scope(draws))
+    stage = open_rewritten(plan, Scope(draws, Run(plan.merged_options())))
     try:
         stage.restore(state)
     except BaseException:

@@ -17,7 +17,10 @@ from headrace.core.errors import Cancelled, Error, FailedPreconditionError
 from headrace.core.node import Node
 from headrace.core.scope import Scope
 from headrace.core.stage import GRACE_SECONDS, Stage
+from headrace.optimize import open_rewritten
 from headrace.runtime.threads import on_worker_thread, spawn
+from headrace.runtime.watch import Watch
+from headrace.stats.profile import Profile
 
 _open_iterators: "weakref.WeakSet[Iterator]" = weakref.WeakSet()
 
@@ -46,7 +49,7 @@ class Iterator:
         self._busy = False
         self._why_closed = "it was closed"
         self._file_digests: bytes | None = None
-        self._stage = Stage(plan, Scope.start(plan, epoch))
+        self._adopt(open_rewritten(plan, Scope.start(plan, epoch)))
         _open_iterators.add(self)
 
     def __iter__(self) -> Self:
@@ -68,6 +71,7 @@ class Iterator:
         if not isinstance(element, Marker):
             return element
         if not isinstance(element, Failure):
+            self._watch.stop()
             raise StopIteration
         try:
             raise element.error
@@ -82,12 +86,12 @@ class Iterator:
         with self._exclusive() as stage:
             if self._file_digests is None:
                 self._file_digests = checkpoint.file_digests(self._plan)
-            return checkpoint.capture(stage, self._file_digests, allow_pickle)
+            return checkpoint.capture(self._plan, stage, self._file_digests, allow_pickle)
 
     def load_state_dict(self, state: Mapping[str, Any], *, allow_pickle: bool = False) -> None:
         """Goes on from a saved state. If that is refused, the iterator is left as it was."""
         with self._exclusive() as stage:
-            self._stage = checkpoint.reopen(self._plan, state, allow_pickle)
+            self._adopt(checkpoint.reopen(self._plan, state, allow_pickle))
             self._file_digests = None
             stage.close()
 
@@ -103,6 +107,16 @@ class Iterator:
         except Error as error:
             error.add_note(f"While restoring {os.fspath(path)}.")
             raise
+
+    def profile(self) -> Profile:
+        """What each stage has done so far, and why the loop waits. Any thread may call it.
+
+        >>> numbers = iter(hr.Dataset.range(100).batch(10))
+        >>> _ = list(numbers)
+        >>> [(stage.name, stage.elements) for stage in numbers.profile().stages]
+        [('batch', 10), ('range', 100)]
+        """
+        return self._watch.profile()
 
     def close(self) -> None:
         """Stops all background work, and releases files and buffers. Any thread may call it."""
@@ -123,10 +137,14 @@ class Iterator:
         elif self._stage is not None:
             self._stage.close()
 
+    def _adopt(self, stage: Stage) -> None:
+        self._stage, self._watch = stage, Watch(stage)
+
     def _close(self, deadline: float) -> None:
         stage, self._stage = self._stage, None
         if stage is None:
             return
+        self._watch.stop()
         stage.cancel()
         # Another thread may be inside `next`. Cancelling has made it leave, unless it is stuck.
         if self._lock.acquire(timeout=max(deadline - monotonic(), 0)):

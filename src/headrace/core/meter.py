@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Hashable
+from threading import get_ident
+from typing import Any
 
 from headrace.core.chunks import Chunk, Rows
 from headrace.core.node import Node
@@ -16,6 +19,42 @@ _WEIGHED_EXACTLY = 1024
 _SAMPLE = 4
 
 
+SLOW_CALL_SECONDS = 100e-6
+"""Only where calls take this long is it worth asking the system how much of that was CPU time."""
+
+_WATCHED_CALLS = 32
+
+
+class Clock:
+    """Time, and the part of it in which the thread was not running."""
+
+    __slots__ = ("idle_seconds", "seconds")
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self.idle_seconds = 0.0
+
+    def add(self, seconds: float, cpu_seconds: float) -> None:
+        self.seconds += seconds
+        self.idle_seconds += seconds - cpu_seconds
+
+
+class Mean:
+    __slots__ = ("_count", "_sum")
+
+    def __init__(self) -> None:
+        self._sum = 0.0
+        self._count = 0
+
+    def add(self, value: float, count: int) -> None:
+        self._sum += value * count
+        self._count += count
+
+    @property
+    def mean(self) -> float | None:
+        return self._sum / self._count if self._count else None
+
+
 class Meter:
     """Adds up all the runs of one stage: every pass of a repeat, and every inner dataset."""
 
@@ -24,10 +63,34 @@ class Meter:
         self.name = node.name
         self.site = node.site
         self.interleave_depth = interleave_depth
-        self.inputs: dict[Hashable, Meter] = {}
+        self.internal = node.internal
+        self.inputs: dict[tuple[Hashable, ...], Meter] = {}
         self.elements = 0
-        self.seconds = 0.0
-        """The time spent in calls to the stage, which includes its serial inputs."""
+        self.time = Clock()
+        """In calls to the stage. It includes `waited`, and the inputs that those calls pulled."""
+
+        self.background = Clock()
+        """On the stage's own threads, including the inputs that those pulled."""
+
+        self.waited = 0.0
+        self.worker_cpu_seconds = 0.0
+        self.began = 0.0
+        self.watched_calls = _WATCHED_CALLS
+        """For how many more calls to take CPU time. Each slow one renews it."""
+
+        self.recent_calls: deque[tuple[int, float, float, int]] = deque(maxlen=256)
+        """The thread, start, duration and elements of the latest slow calls."""
+
+        self.parallelism = 1
+        self.tuned = False
+        self.in_processes = False
+        self.thread_utilization = Mean()
+        self.buffer_utilization = Mean()
+        self.buffer_size: int | None = None
+        self.buffer_capacity: int | None = None
+        self.tag: str | None = None
+        self.team: Any = None
+        """The threads that all the runs of a tuned stage share."""
 
         self.request_limit = 1
         """The most elements to ask for at once. It starts small, while their size is unknown."""
@@ -42,6 +105,10 @@ class Meter:
     def input(self, role: Hashable, node: Node, interleave_depth: int) -> Meter:
         key = role, node.kind, node.site
         return self.inputs.get(key) or self.inputs.setdefault(key, Meter(node, interleave_depth))
+
+    def note_slow_call(self, start: float, seconds: float, elements: int) -> None:
+        self.watched_calls = _WATCHED_CALLS
+        self.recent_calls.append((get_ident(), start, seconds, elements))
 
     def weigh(self, chunk: Chunk) -> None:
         """Learns the size of elements: from all of the first, and then from samples."""

@@ -6,11 +6,22 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias, TypeVar, dataclass_transform
+from functools import cached_property, reduce
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    NamedTuple,
+    Self,
+    TypeAlias,
+    TypeVar,
+    dataclass_transform,
+)
 
 from headrace.core.errors import InvalidArgumentError
+from headrace.core.options import Options
 from headrace.core.seeds import Randomness
 
 if TYPE_CHECKING:
@@ -25,6 +36,7 @@ Observe: TypeAlias = Callable[["Node"], Any]
 """Gives the specs of a node by running it for one element."""
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_NO_OPTIONS = Options()
 _T = TypeVar("_T")
 
 
@@ -67,6 +79,9 @@ class Node:
 
     transparent: ClassVar[bool] = False
     """The stage passes on its input's elements in order, so it needs no state of its own."""
+
+    internal: ClassVar[bool] = False
+    """The engine added the stage, so a profile counts it as part of its consumer."""
 
     name: str | None = field(default=None, kw_only=True)
     site: Site = field(default_factory=Site.of_caller, kw_only=True)
@@ -131,6 +146,49 @@ class Node:
     def adjust(self, state: dict[str, Any], saved: Mapping[str, int]) -> dict[str, Any]:
         """Translates a state that was saved with other `adjustable` arguments."""
         return state
+
+    def remarks(self) -> list[str]:
+        """What `explain` should add about the way that the stage runs."""
+        return []
+
+    @property
+    def options(self) -> Options | None:
+        """Settings that this stage gives to the whole pipeline."""
+        return None
+
+    def merged_options(self) -> Options:
+        """The settings of the whole plan, in which a later stage's prevail."""
+        given = [node.options for node in self.sources_first() if node.options]
+        return reduce(Options.merge, given, _NO_OPTIONS)
+
+    def changed(self, **values: Any) -> Self:
+        """A copy for a rewrite. It shares this node's seeds, caches and derived properties."""
+        twin = copy(self)
+        vars(twin).update(values)
+        return twin
+
+    def with_inputs(self, replacements: Mapping[Node, Node]) -> Self:
+        """This node, over inputs that give the same elements as its own."""
+        if all(replacements.get(source, source) is source for source in self.inputs):
+            return self
+
+        def swapped(value: Any) -> Any:
+            if type(value) is tuple and value and isinstance(value[0], Node):
+                return tuple(map(swapped, value))
+            return replacements.get(value, value) if isinstance(value, Node) else value
+
+        return self.changed(**{name: swapped(value) for name, value in vars(self).items()})
+
+    def sources_first(self) -> Iterator[Node]:
+        """Yields each node of the plan once, after all of its inputs."""
+        seen, stack = {self}, [(self, iter(self.inputs))]
+        while stack:
+            source = next(stack[-1][1], None)
+            if source is None:
+                yield stack.pop()[0]
+            elif source not in seen:
+                seen.add(source)
+                stack.append((source, iter(source.inputs)))
 
     def walk(self) -> Iterator[Node]:
         """Yields each node of the plan once, this one first."""

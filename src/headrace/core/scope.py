@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 from headrace.core.node import Node
 from headrace.core.recorder import Recorder
+from headrace.core.run import Run
 from headrace.core.seeds import Draw, Key, Randomness
 
 
 class Scope(NamedTuple):
     draws: Mapping[Randomness, Draw]
     """The seed and the iteration count of each random stage of the plan."""
+
+    run: Run
 
     passes: tuple[int, ...] = ()
     """The pass of each enclosing repeat, outermost first."""
@@ -30,7 +33,8 @@ class Scope(NamedTuple):
     @staticmethod
     def start(plan: Node, epoch: int | None) -> "Scope":
         """The scope of a new iteration, which each random stage counts unless `epoch` pins it."""
-        return Scope({stage: stage.draw(epoch) for stage in plan.random_stages})
+        draws = {stage: stage.draw(epoch) for stage in plan.random_stages}
+        return Scope(draws, Run(plan.merged_options()))
 
     def key(self, stage: Randomness, purpose: str, *, every_epoch: bool = True) -> Key:
         """The stage's random stream. It depends on seed and epoch, not on the place in the plan."""
@@ -38,7 +42,7 @@ class Scope(NamedTuple):
         return Key.of(purpose, seed, (iteration, *self.passes) if every_epoch else (0,))
 
     def for_pass(self, number: int) -> "Scope":
-        return Scope(self.draws, (*self.passes, number), *self[2:])
+        return self._replace(passes=(*self.passes, number))
 
     def for_inner(self, plan: Node, maker: Randomness, position: int) -> "Scope":
         """The scope of a plan that a user's function made from the element at `position`.
@@ -54,4 +58,4 @@ class Scope(NamedTuple):
             )
             for ordinal, stage in enumerate(plan.random_stages)
         }
-        return Scope(draws, self.passes, (*self.lineage, position), *self[3:])
+        return self._replace(draws=draws, lineage=(*self.lineage, position))

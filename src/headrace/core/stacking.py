@@ -75,7 +75,7 @@ def stack_leaves(leaves: Sequence[Any], path: str = "element") -> Any:
         arrays = [missing if leaf is None else a for leaf, a in zip(leaves, arrays, strict=True)]
     elif any(a.dtype == object for a in arrays) and not any(a.ndim for a in arrays):
         return object_array([_plain(leaf) for leaf in leaves])
-    stacked = _stack_arrays(arrays, path)
+    stacked = _stack_arrays(list(map(np.asarray, arrays)), path)
     if any(isinstance(array, np.ma.MaskedArray) for array in arrays):
         return np.ma.array(stacked, mask=[np.ma.getmaskarray(array) for array in arrays])
     return stacked

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from time import monotonic, perf_counter
+from time import monotonic, perf_counter, thread_time
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from headrace.core.chunks import EMPTY, END, Chunk, Failure, Marker, Rows, concat
 from headrace.core.codec import Encoder, Saveable
 from headrace.core.errors import Cancelled, noted
-from headrace.core.meter import Meter
+from headrace.core.meter import SLOW_CALL_SECONDS, Meter
 from headrace.core.node import Node, Unary
 from headrace.core.scope import Scope
 from headrace.core.seeds import counters
@@ -58,6 +58,11 @@ class Context:
         """Closes an input early. Any other is closed with its stage."""
         stage.close()
         self.inputs.pop(stage, None)
+
+    def tag(self, statistic: str) -> str:
+        """The tag of one of the stage's own statistics, such as `Prefetch::wait_time`."""
+        self.meter.tag = self.meter.tag or self.scope.run.new_tag(self.node)
+        return f"{self.meter.tag}::{statistic}"
 
     def failure(
         self,
@@ -387,19 +392,28 @@ class Stage(Saveable):
         if self.context.cancelled:
             raise Cancelled
         meter = self.meter
+        cpu_start = thread_time() if meter.watched_calls else 0.0
         start = perf_counter()
         chunk: Chunk = call(request)
-        meter.seconds += perf_counter() - start
+        seconds = perf_counter() - start
+        meter.time.seconds += seconds
+        if cpu_start or seconds > SLOW_CALL_SECONDS:
+            self._watch(start, seconds, cpu_start, chunk.length)
         meter.calls_until_weighing -= 1
         if meter.calls_until_weighing < 0 and chunk.length:
             meter.weigh(chunk)
         return chunk
 
     def _step(self) -> Any:
+        """As `_measure`, written out for the path on which every nanosecond shows."""
         meter = self.meter
+        cpu_start = thread_time() if meter.watched_calls else 0.0
         start = perf_counter()
         element = self.cursor.step()
-        meter.seconds += perf_counter() - start
+        seconds = perf_counter() - start
+        meter.time.seconds += seconds
+        if cpu_start or seconds > SLOW_CALL_SECONDS:
+            self._watch(start, seconds, cpu_start, 1)
         if element is not END:
             self.position += 1
             meter.elements += 1
@@ -407,3 +421,14 @@ class Stage(Saveable):
             if meter.calls_until_weighing < 0 and not isinstance(element, Marker):
                 meter.weigh(Rows([element]))
         return element
+
+    def _watch(self, start: float, seconds: float, cpu_start: float, elements: int) -> None:
+        meter = self.meter
+        meter.began = meter.began or start
+        if seconds > SLOW_CALL_SECONDS:
+            if cpu_start:
+                meter.time.idle_seconds += seconds - (thread_time() - cpu_start)
+            meter.note_slow_call(start, seconds, elements)
+            self.context.scope.run.on_slow_call(start)
+        else:
+            meter.watched_calls = max(meter.watched_calls - 1, 0)

@@ -8,10 +8,12 @@ from headrace.core import arguments
 from headrace.core.arguments import AUTOTUNE
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.node import INFINITE
+from headrace.core.options import Options
 from headrace.core.seeds import Randomness
 from headrace.dataset.base import DatasetBase, wrap
 from headrace.dataset.results import UNKNOWN_CARDINALITY
 from headrace.ops.extent import Repeat, Shard, Skip, Take
+from headrace.ops.options import WithOptions
 from headrace.ops.prefetch import Prefetch
 from headrace.ops.shuffle import WHOLE_INPUT, Shuffle
 
@@ -83,6 +85,24 @@ class OrderMethods(DatasetBase):
         num_shards = arguments.integer("num_shards", num_shards, 1, 2**63 - 1)
         index = arguments.integer("index", index, 0, num_shards - 1)
         return wrap(Shard(self._plan, num_shards, index, name=name))
+
+    def with_options(self, options: Options, name: str | None = None) -> Dataset:
+        """Applies settings to the whole pipeline. Where two calls disagree, the later prevails.
+
+        >>> list(hr.Dataset.from_list([1, 2]).with_options(hr.Options(cpu_budget=1)))
+        [1, 2]
+        """
+        if not isinstance(options, Options):
+            raise InvalidArgumentError(f"`options` must be an hr.Options, not {options!r}.")
+        return wrap(WithOptions(self._plan, options, name=name))
+
+    def options(self) -> Options:
+        """The settings that `with_options` has given so far.
+
+        >>> hr.Dataset.range(2).with_options(hr.Options(autotune=False)).options().autotune
+        False
+        """
+        return self._plan.merged_options()
 
     def prefetch(self, buffer_size: int | None = AUTOTUNE, name: str | None = None) -> Dataset:
         """Produces up to `buffer_size` elements ahead, on another thread.

@@ -16,6 +16,7 @@ _OUTPUT_BYTES = 1024 * 1024
 SYNC_FLUSH = zlib.Z_SYNC_FLUSH
 
 _WINDOW_BITS = {"GZIP": 31, "ZLIB": 15}
+_ISAL_ERROR: Any = igzip_lib.IsalError  # Its stub does not say that it is an exception.
 _ISAL_FLAGS = {"GZIP": igzip_lib.DECOMP_GZIP, "ZLIB": igzip_lib.DECOMP_ZLIB}
 
 
@@ -106,7 +107,7 @@ class Stream:
             for piece in self._decompress(careful_from=None):
                 given += len(piece)
                 yield piece
-        except igzip_lib.IsalError:
+        except _ISAL_ERROR:
             # The call that failed took its output with it. Go again, and approach byte by byte.
             careful_from = self._file.tell() - 2 * _INPUT_BYTES
             try:
@@ -114,7 +115,7 @@ class Stream:
                     if len(piece) > given:
                         yield piece[given:]
                     given = max(given - len(piece), 0)
-            except igzip_lib.IsalError as error:
+            except _ISAL_ERROR as error:
                 raise DataLossError(f"the {self._compression} data is damaged ({error})") from None
 
     def _decompress(self, careful_from: int | None) -> Iterator[bytes]:

@@ -1,17 +1,22 @@
 """Calls a user's function on the elements of a chunk, turning each exception into a failure."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Protocol
 
 from headrace.core.chunks import Chunk, Failure, Ownership, Rows, concat, failed, with_failures
 from headrace.core.errors import Cancelled
 from headrace.core.stage import Context
 
-Shortcut = Callable[[Chunk], Chunk | None]
-"""Gives what a function would for each element of a chunk, or None if it cannot vouch for that."""
-
 Locate = Callable[[int], int]
 """Gives the position in the stage's input of an index in the chunk at hand."""
+
+
+class Shortcut(Protocol):
+    def __call__(self, chunk: Chunk, /) -> Chunk | None:
+        """What the function would give for each element, or None if that cannot be vouched for."""
+
+    def remark(self) -> str:
+        """Says for `explain` that the function is vectorized, or why it is not."""
 
 
 def call(function: Callable[..., Any], element: Any) -> Any:

@@ -11,8 +11,8 @@ from headrace.core.node import OneToOne, frozen
 from headrace.core.seeds import counters
 from headrace.core.stage import Context, Positions
 from headrace.runtime.background import BackgroundCursor
-from headrace.runtime.pace import Window
-from headrace.runtime.readahead import ReadAhead, Team
+from headrace.runtime.readahead import ReadAhead
+from headrace.runtime.team import team_for
 from headrace.runtime.threads import Task
 
 
@@ -29,8 +29,10 @@ class ElementwiseCursor(BackgroundCursor[_E]):
     def __init__(self, node: _E, context: Context) -> None:
         super().__init__(node, context)
         if node.parallelism is not None:
-            team = Team(Window(context.meter, node.parallelism))
-            self.ahead = ReadAhead(self.input, team, self._run_from, ordered=node.deterministic)
+            team = team_for(context, node.parallelism)
+            self.ahead = ReadAhead(
+                context, self.input, team, self._run_from, ordered=node.deterministic
+            )
 
     def compute(self, chunk: Chunk, positions: Positions) -> Chunk:
         """Gives a result or a failure for each good element. Threads may call it at once."""

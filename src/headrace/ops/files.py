@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import field
 from functools import cached_property
+from time import perf_counter, thread_time
 from typing import Any, BinaryIO
 
 from headrace.core.chunks import EMPTY, Chunk, Failure, failed
@@ -88,7 +89,7 @@ class _FileCursor(Cursor[ReadFile]):
                 return EMPTY
             self._taken -= self._block.elements.length
             self._start = self._block.end
-            block = self._coming.result() if self._coming else self._read_block()
+            block = self._await(self._coming) if self._coming else self._read_block()
             self._block, self._coming = block or Block(EMPTY, self._start, last=True), None
             self.prepare()
         elements = self._block.elements
@@ -97,7 +98,19 @@ class _FileCursor(Cursor[ReadFile]):
 
     def prepare(self) -> None:
         if self._coming is None and not self._block.last and not self.context.cancelled:
-            self._coming = Task(self._read_block)
+            self._coming = Task(self._read_ahead)
+
+    def _await(self, coming: Task[Block | None]) -> Block | None:
+        start = perf_counter()
+        block = coming.result()
+        self.context.meter.waited += perf_counter() - start
+        return block
+
+    def _read_ahead(self) -> Block | None:
+        start, cpu_start = perf_counter(), thread_time()
+        block = self._read_block()
+        self.context.meter.background.add(perf_counter() - start, thread_time() - cpu_start)
+        return block
 
     def _read_block(self) -> Block | None:
         node = self.node

@@ -27,11 +27,20 @@ class Filter(Unary):
     def silent(self) -> bool:
         return False
 
+    def remarks(self) -> list[str]:
+        return [self.shortcut.remark()] if self.shortcut else []
+
     def open(self, context: Context) -> "_FilterCursor":
         return _FilterCursor(self, context)
 
 
 class _FilterCursor(UnaryCursor[Filter]):
+    def __init__(self, node: Filter, context: Context) -> None:
+        super().__init__(node, context)
+        self._recorders = context.scope.recorders
+        names = "filtered_elements", "dropped_elements"
+        self._tags = [context.tag(name) for name in names] if self._recorders else []
+
     def pull(self, count: int) -> Chunk:
         while True:
             locate = self.input.position.__add__
@@ -43,6 +52,9 @@ class _FilterCursor(UnaryCursor[Filter]):
             else:
                 verdicts = self._on_each(chunk, locate)
             kept = _select(chunk, verdicts)
+            for recorder in self._recorders:
+                recorder.count(self._tags[0], kept.good.length)
+                recorder.count(self._tags[1], chunk.length - kept.length)
             if kept.length:
                 return kept
 

@@ -8,7 +8,8 @@ when its turn comes again.
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from dataclasses import field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,9 @@ from headrace.core.node import Node, Observe, Unary, frozen
 from headrace.core.seeds import Randomness
 from headrace.core.stage import Context, State, UnaryCursor
 from headrace.ops.lanes import Lane, LaneOpener
-from headrace.runtime.pace import Lookahead
-from headrace.runtime.readahead import ReadAhead, Team
+from headrace.runtime.pace import LaneWindow, Lookahead
+from headrace.runtime.readahead import ReadAhead
+from headrace.runtime.team import Team, team_for
 
 DEFAULT_CYCLE_LENGTH = 16
 """The same on every machine, since it decides the order."""
@@ -35,18 +37,19 @@ class Interleave(Unary):
     cycle_length: int = 1
     block_length: int = 1
     parallelism: int | None = None
-    deterministic: bool = True
+    deterministic: bool | None = None
     buffer_output_elements: int | None = None
     prefetch_input_elements: int | None = None
+    seeds: Randomness = field(default_factory=lambda: Randomness(None), kw_only=True)
+    """Counts epochs, and keeps a seed, for the random stages of the inner datasets."""
 
     @property
     def silent(self) -> bool:
         return False
 
-    @cached_property
+    @property
     def randomness(self) -> Randomness | None:
-        """Counts epochs, and keeps a seed, for the random stages of the inner datasets."""
-        return Randomness(None)
+        return self.seeds
 
     def spec(self, observe: Observe) -> Any:
         return observe(self)
@@ -68,19 +71,23 @@ class FlatMap(Interleave):
 
 class _InterleaveCursor(UnaryCursor[Interleave]):
     def __init__(self, node: Interleave, context: Context) -> None:
-        scope = context.scope
-        if node.parallelism is not None:
+        scope, workers = context.scope, node.parallelism
+        if workers is not None:
             scope = scope._replace(interleave_depth=scope.interleave_depth + 1)
         super().__init__(node, context, scope)
         buffered = node.buffer_output_elements or 2 * node.block_length + 1
-        self._opener = LaneOpener(
-            context, scope, self.input, node.make_plan, node.parallelism, buffered
-        )
+        extra = node.prefetch_input_elements
+        extra = 2 * node.cycle_length if extra is None else extra
+        team = None
         self._early: ReadAhead | None = None
-        if node.parallelism is not None:
-            extra = node.prefetch_input_elements
-            pace = Lookahead(self.input.meter, node.parallelism, node.cycle_length, extra)
-            self._early = ReadAhead(self.input, Team(pace), self._opener.open_each)
+        if workers is not None:
+            lanes = partial(LaneWindow, context, workers, buffered, node.cycle_length + extra)
+            team = team_for(context, workers, lanes)
+        self._opener = LaneOpener(context, scope, self.input, node.make_plan, team)
+        if workers is not None:
+            opening = Team(Lookahead(context, workers, node.cycle_length, extra))
+            self._early = ReadAhead(context, self.input, opening, self._opener.open_each)
+        self._ordered = scope.run.keeps_order(node.deterministic)
         self._upcoming: deque[Lane | Failure] = deque()
         # The slots in visiting order, the current one first. One that no input fills is dropped.
         self._cycle: deque[Lane | None] = deque([None] * node.cycle_length)
@@ -107,7 +114,7 @@ class _InterleaveCursor(UnaryCursor[Interleave]):
         return self._early is None or (lane.stage if lane else self._early).ready()
 
     def _visit(self, count: int) -> Chunk | None:
-        if not self.node.deterministic and not self._taken:
+        if not self._ordered and not self._taken:
             self._turn_to_a_ready_slot()
         lane = self._cycle[0]
         if lane is None:
@@ -142,7 +149,7 @@ class _InterleaveCursor(UnaryCursor[Interleave]):
             return None
         stages = [lane.stage for lane in self._cycle if lane]
         for stage in stages:
-            if not self.node.deterministic and not stage.ready():
+            if not self._ordered and not stage.ready():
                 return None
             rounds = min(rounds, stage.available(rounds * block) // block)
             if not rounds:

@@ -1,6 +1,7 @@
 """The inner datasets of an interleave: how each is made, buffered, saved and made again."""
 
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,14 +15,17 @@ from headrace.core.scope import Scope
 from headrace.core.stage import Context, Stage, State
 from headrace.ops.extent import refuse_unseeded_order
 from headrace.runtime.background import BackgroundCursor
-from headrace.runtime.pace import LaneWindow
-from headrace.runtime.readahead import ReadAhead, Team
+from headrace.runtime.readahead import ReadAhead
+from headrace.runtime.team import Team
 
 
 class Lane(NamedTuple):
     """One open inner dataset."""
 
     stage: Stage
+    plan: Node
+    """As the user's function made it, before any rewrite."""
+
     position: int
     element: tuple[Any, ...]
     """The input that it was made from, or nothing if that can be fetched again by `position`."""
@@ -30,7 +34,7 @@ class Lane(NamedTuple):
         return {
             "position": self.position,
             "element": self.element,
-            "plan": fingerprint(self.stage.node),
+            "plan": fingerprint(self.plan),
             "stage": self.stage,
         }
 
@@ -41,6 +45,7 @@ class _Buffered(OneToOne):
 
     kind = "interleave buffer"
     transparent = True
+    internal = True
 
     team: Team
 
@@ -50,7 +55,7 @@ class _Buffered(OneToOne):
 
     def open(self, context: Context) -> BackgroundCursor["_Buffered"]:
         cursor = BackgroundCursor(self, context)
-        cursor.ahead = ReadAhead(cursor.input, self.team)
+        cursor.ahead = ReadAhead(context, cursor.input, self.team)
         return cursor
 
 
@@ -61,17 +66,14 @@ class LaneOpener:
         scope: Scope,
         source: Stage,
         make_plan: Callable[[Any], Node],
-        parallelism: int | None,
-        buffer_size: int,
+        team: Team | None,
     ) -> None:
         self._context = context
         self._scope = scope
         self._source = source
         self._make_plan = make_plan
         self._refetches = source.node.silent and source.node.random_access
-        self._team = None
-        if parallelism is not None:
-            self._team = Team(LaneWindow(context.meter, parallelism, buffer_size))
+        self._team = team
 
     def open_each(self, chunk: Chunk, start: int) -> Chunk:
         """Gives a `Lane` or a failure for each element. Threads may call it at once."""
@@ -97,7 +99,7 @@ class LaneOpener:
         position = state["position"]
         (element,) = state["element"] or self._source.gather(np.array([position], np.uint64)).rows()
         lane = self._open(element, position)
-        if fingerprint(lane.stage.node) != state["plan"]:
+        if fingerprint(lane.plan) != state["plan"]:
             raise FailedPreconditionError(
                 f"The checkpoint is of another plan: for element {position}, stage "
                 f"{self._context.node} now makes a different dataset."
@@ -111,7 +113,10 @@ class LaneOpener:
             return 0
         crew = self._team.crew
         with crew.lock:
-            crew.wait(lambda: find() is not None)
+            start = perf_counter()
+            crew.wait(lambda: find() is not None or self._context.cancelled)
+            self._context.meter.waited += perf_counter() - start
+            self._team.pace.starved_seconds += perf_counter() - start
             return find() or 0
 
     def _open(self, element: Any, position: int) -> Lane:
@@ -123,7 +128,8 @@ class LaneOpener:
         if node.randomness:
             stride, offset = node.numbering
             scope = scope.for_inner(plan, node.randomness, position * stride + offset)
+        running = scope.run.rewrite(plan) if plan.inputs else plan
         # A reader fetches its next block by itself, and that leaves nothing to be saved.
         if self._team and not plan.silent:
-            plan = _Buffered(plan, self._team, site=node.site)
-        return Lane(self._context.open(plan, "inner", scope), position, kept)
+            running = _Buffered(running, self._team, site=node.site)
+        return Lane(self._context.open(running, "inner", scope), plan, position, kept)

@@ -1,11 +1,17 @@
 """`prefetch`: produces elements on another thread while the consumer is busy."""
 
+import numpy as np
+
 from headrace.core.arguments import AUTOTUNE
+from headrace.core.chunks import Chunk
 from headrace.core.node import OneToOne, frozen
 from headrace.core.stage import Context
 from headrace.runtime.background import BackgroundCursor
-from headrace.runtime.pace import FixedBuffer, GrowingBuffer
-from headrace.runtime.readahead import ReadAhead, Team
+from headrace.runtime.pace import AutomaticBuffer, FixedBuffer
+from headrace.runtime.readahead import ReadAhead
+from headrace.runtime.team import Team
+
+_UNTUNED_SIZE = 2
 
 
 @frozen
@@ -27,7 +33,29 @@ class Prefetch(OneToOne):
 class _PrefetchCursor(BackgroundCursor[Prefetch]):
     def __init__(self, node: Prefetch, context: Context) -> None:
         super().__init__(node, context)
-        if node.buffer_size == AUTOTUNE:
-            self.ahead = ReadAhead(self.input, Team(GrowingBuffer(context.meter)))
-        elif node.buffer_size:
-            self.ahead = ReadAhead(self.input, Team(FixedBuffer(context.meter, node.buffer_size)))
+        size = node.buffer_size
+        if size == AUTOTUNE and context.scope.run.options.autotune is False:
+            size = _UNTUNED_SIZE
+        if size:
+            pace = AutomaticBuffer(context) if size == AUTOTUNE else FixedBuffer(context, size)
+            self.ahead = ReadAhead(context, self.input, Team(pace))
+        self._recorders = context.scope.recorders
+        names = "buffer_utilization", "wait_time", "buffer_size", "buffer_capacity"
+        self._tags = [context.tag(name) for name in names] if self._recorders else []
+
+    def pull(self, count: int) -> Chunk:
+        chunk = super().pull(count)
+        if self._recorders and self.ahead and chunk.length:
+            self._record(chunk.length, *self.ahead.last_delivery)
+        return chunk
+
+    def _record(self, count: int, size: int, capacity: int, seconds: float) -> None:
+        utilization, wait_time, buffer_size, buffer_capacity = self._tags
+        for recorder in self._recorders:
+            if count == 1:
+                recorder.observe(utilization, size / capacity)
+            else:
+                recorder.observe_each(utilization, (size - np.arange(count)) / capacity)
+            recorder.observe(wait_time, 1e6 * seconds / count, count)
+            recorder.set(buffer_size, size - count + 1)
+            recorder.set(buffer_capacity, capacity)

@@ -3,41 +3,15 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from time import perf_counter
+from time import perf_counter, thread_time
 
 from headrace.core.chunks import EMPTY, Chunk
 from headrace.core.errors import Cancelled
-from headrace.core.stage import Stage
-from headrace.runtime.pace import Pace
-from headrace.runtime.threads import Crew
+from headrace.core.stage import Context, Stage
+from headrace.runtime.team import Team
 
 Work = Callable[[Chunk, int], Chunk]
 """Gives one result for each element of a chunk, which starts at the given position."""
-
-
-class Team:
-    """The threads and the pace of one stage, which several `ReadAhead`s may share."""
-
-    def __init__(self, pace: Pace) -> None:
-        self.pace = pace
-        self.crew = Crew(max(pace.workers, 1))
-        self._active = 0
-        self._busy_since = 0.0
-
-    def begin_piece(self) -> float:
-        now = perf_counter()
-        if not self._active:
-            self._busy_since = now
-        self._active += 1
-        return now
-
-    def end_piece(self, count: int, began: float) -> None:
-        now = perf_counter()
-        self._active -= 1
-        if count:
-            self.pace.after_piece(count, now - began, now - self._busy_since)
-            self.crew.size = max(self.pace.workers, 1)
-            self._busy_since = now
 
 
 class _Piece:
@@ -56,8 +30,15 @@ class ReadAhead:
     """
 
     def __init__(
-        self, source: Stage, team: Team, work: Work | None = None, *, ordered: bool = True
+        self,
+        context: Context,
+        source: Stage,
+        team: Team,
+        work: Work | None = None,
+        *,
+        ordered: bool = True,
     ) -> None:
+        self._meter = context.meter
         self._source = source
         self._team = team
         self._pace = team.pace
@@ -71,6 +52,8 @@ class ReadAhead:
         self._pauses = 0
         self._ended = False
         self._cancelled = False
+        self.last_delivery = 0, 1, 0.0
+        """The elements that were held just before it, the capacity, and the seconds waited."""
 
     def start(self) -> None:
         with self._crew.lock:
@@ -86,11 +69,17 @@ class ReadAhead:
         with self._crew.lock:
             self._pace.before_delivery(count, self._held)
             self._advance()
-            self._crew.wait(self._can_deliver)
+            waited = 0.0
+            if not self._can_deliver():
+                start = perf_counter()
+                self._crew.wait(self._can_deliver)
+                waited = perf_counter() - start
+                self._meter.waited += waited
+                self._pace.starved_seconds += waited
             if self._cancelled:
                 raise Cancelled
             if piece := self._first_ready():
-                return self._deliver(piece, count)
+                return self._deliver(piece, count, waited)
             if self._ended:
                 return EMPTY
         return self._run_here(min(count, self._pace.piece))
@@ -143,12 +132,17 @@ class ReadAhead:
         assert piece.result is not None
         return piece.result
 
-    def _deliver(self, piece: _Piece, count: int) -> Chunk:
+    def _deliver(self, piece: _Piece, count: int, waited: float) -> Chunk:
         chunk = self._result(piece)
         if chunk.length > count:
             chunk, piece.result = chunk.slice(0, count), chunk.slice(count, chunk.length)
         else:
             self._pieces.remove(piece)
+        held, meter = self._held, self._meter
+        capacity = max(self._pace.capacity(), held)
+        self.last_delivery = held, capacity, waited
+        meter.buffer_size, meter.buffer_capacity = held - chunk.length, capacity
+        meter.buffer_utilization.add((held - (chunk.length - 1) / 2) / capacity, chunk.length)
         self._held -= chunk.length
         self._advance()
         return chunk
@@ -189,6 +183,7 @@ class ReadAhead:
             self._steps += 1
             began = None if work else team.begin_piece()
         piece, position, chunk = _Piece(), self._source.position, EMPTY
+        start, cpu_start = perf_counter(), thread_time()
         try:
             chunk = self._source.pull(count)
             if work and chunk.length:
@@ -199,7 +194,11 @@ class ReadAhead:
             chunk = chunk.settled()
         except BaseException as crash:  # Such as SystemExit: the consumer raises it, in position.
             piece.crash = crash
+        seconds, cpu_seconds = perf_counter() - start, thread_time() - cpu_start
         with lock:
+            self._meter.background.add(seconds, cpu_seconds)
+            if work:
+                self._meter.note_slow_call(start, seconds, chunk.length)
             if began is not None:
                 team.end_piece(chunk.length, began)
             piece.result = chunk

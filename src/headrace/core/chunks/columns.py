@@ -167,6 +167,13 @@ class Blobs(Spans):
         return cls.from_splits(values, splits_from(np.fromiter(map(len, blobs), np.int64)))
 
     def rows(self) -> list[Any]:
+        if self.length > 16:
+            first, last = int(self.starts.min()), int(self.ends.max())
+            if first >= 0 and last - first < 2048 * self.length:
+                # Slicing bytes is so much quicker than slicing a view that it repays this copy.
+                data = self.values[first:last].tobytes()
+                starts, ends = (self.starts - first).tolist(), (self.ends - first).tolist()
+                return [data[start:end] for start, end in zip(starts, ends, strict=True)]
         view = self.values.data
         return [view[start:end].tobytes() for start, end in self._bounds()]
 

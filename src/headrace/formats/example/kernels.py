@@ -222,7 +222,7 @@ def _entry(data: Bytes, position: int, end: int) -> tuple[int, int, int, int, in
 
 
 @inline
-def _store_if(mask: int, out: NDArray[Any], place: int, value: int) -> None:
+def _store_if(mask: Any, out: NDArray[Any], place: int, value: int) -> None:
     """With a mask of zeros, this rewrites the first item unchanged, which needs no branch."""
     if len(out):
         index = np.uint64(place & mask)
@@ -297,10 +297,9 @@ def parse(
 ) -> tuple[int, int]:
     """Parses the records from `first_row` on, and returns the row at which it stopped, and why.
 
-    There is one output for each kind. A fixed feature's values for a row start at
-    `OFFSET * stride + row * WIDTH`. Variable ones are appended at `used[kind]`, and
-    `bounds` notes where. A missing bytes feature gets a start of -1. With `strict`, an unknown key is
-    invalid.
+    There is one output for each kind. A fixed feature's values for a row start at `OFFSET * stride
+    + row * WIDTH`. Variable ones are appended at `used[kind]`, and `bounds` notes where. A missing
+    bytes feature gets a start of -1. With `strict`, an unknown key is invalid.
     """
     features = len(table)
     seen[SEEN_IN, :] = -1

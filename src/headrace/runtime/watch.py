@@ -1,0 +1,38 @@
+"""Keeps what an iterator's profile needs beyond its stages' meters: clocks, and the GIL probe."""
+
+from time import perf_counter, process_time
+
+from headrace.core.stage import Stage
+from headrace.runtime.budget import cpu_budget
+from headrace.runtime.gil import GilProbe
+from headrace.stats.collect import collect, worker_cpu_seconds
+from headrace.stats.diagnosis import Conditions
+from headrace.stats.profile import Profile
+
+
+class Watch:
+    """It holds no stage, so it can outlive the run."""
+
+    def __init__(self, stage: Stage) -> None:
+        run = stage.context.scope.run
+        self._meter = stage.meter
+        self._options = run.options
+        self._probe = GilProbe()
+        run.on_slow_call = self._probe.sample_if_due
+        self._cpu_start = process_time()
+        self._end: tuple[float, float] | None = None
+
+    def stop(self) -> None:
+        """The loop is over, so what the program does next is none of its time."""
+        self._end = self._end or (perf_counter(), process_time())
+
+    def profile(self) -> Profile:
+        meter = self._meter
+        now, cpu_now = self._end or (perf_counter(), process_time())
+        conditions = Conditions(
+            seconds=now - meter.began if meter.began else 0.0,
+            cpu_seconds=cpu_now - self._cpu_start + worker_cpu_seconds(meter),
+            cores=cpu_budget(self._options),
+            gil_share=self._probe.held_share,
+        )
+        return collect(meter, conditions)
