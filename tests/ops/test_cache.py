@@ -1,4 +1,6 @@
+import gc
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -42,6 +44,29 @@ def test_the_first_pass_to_end_is_kept():
 def test_failures_come_again_in_every_pass():
     cached = hr.Dataset.range(3).map(fail_at(1)).cache()
     assert ints(cached) == ints(cached) == [0, KeyError, 2]
+
+
+class PickyError(Exception):
+    def __init__(self, *, code):
+        super().__init__(f"code {code}")
+        self.code = code
+
+
+def test_a_kept_failure_keeps_its_type_and_notes_but_no_iterator():
+    def fail(x):
+        raise PickyError(code=x)
+
+    cached = hr.Dataset.range(1).map(fail).cache()
+    for _ in range(3):
+        iterator = iter(cached)
+        (error,) = results(iterator)
+        assert (type(error), str(error), error.code) == (PickyError, "code 0", 0)
+        assert len(error.__notes__) == 1
+        error.add_note("Seen.")
+        reference = weakref.ref(iterator)
+        del iterator, error
+        gc.collect()
+        assert reference() is None
 
 
 def test_what_is_kept_does_not_pin_the_blocks_it_came_in():

@@ -39,7 +39,8 @@ TestGroupByReducer = operator(
 def test_full_windows_leave_at_once_and_the_rest_by_ascending_key():
     numbers = hr.Dataset.from_list([5, 2, 1, 4, 8, 3])
     assert ints(numbers.group_by_window(lambda x: x % 3, _whole, 2)) == [[5, 2], [1, 4], [3], [8]]
-    assert ints(TEN.repeat().group_by_window(lambda x: x % 2, _whole, 2).take(1)) == [[0, 2]]
+    endless = TEN.repeat().group_by_window(lambda x: x % 2, _whole, 2)
+    assert (endless.peek().tolist(), endless.cardinality()) == ([0, 2], hr.INFINITE_CARDINALITY)
 
 
 def test_the_window_holds_whole_elements_that_the_key_function_cannot_change():

@@ -1,11 +1,10 @@
-from collections import Counter
 from pathlib import Path
 
 import pytest
 
 import headrace as hr
-from headrace.core.scope import Scope
-from headrace.core.stage import Stage
+from headrace.dataset.statistics import set_stats_aggregator
+from headrace.stats.aggregator import StatsAggregator
 
 from conformance import operator
 from support import fail_at, ints, write_records
@@ -46,19 +45,13 @@ def test_other_errors_are_logged_on_request(caplog):
 
 @pytest.mark.parametrize(("name", "prefix"), [(None, "IgnoreErrors"), ("lenient", "lenient")])
 def test_errors_are_counted_as_they_are_passed(tmp_path, name, prefix):
-    counts = Counter()
-
-    class Recorder:
-        def count(self, tag, amount):
-            counts[tag] += amount
-
+    stats = StatsAggregator()
     records = hr.TFRecordDataset(_damaged(tmp_path / "a", RECORD_BYTES + 13))
-    plan = records.map(lambda record: fail_at(3)(int(record[3:]))).ignore_errors(name=name)._plan
-    stage = Stage(plan, Scope.start(plan, 0)._replace(recorders=(Recorder(),)))
-    assert (stage.next(), counts) == (0, {})
-    assert stage.fill(9).rows() == [2, 4]
-    stage.close()
-    assert counts == {f"{prefix}::ignored_errors": 2, f"{prefix}::read_errors": 1}
+    numbers = records.map(lambda record: fail_at(3)(int(record[3:]))).ignore_errors(name=name)
+    iterator = iter(numbers.apply(set_stats_aggregator(stats)))
+    assert (next(iterator), stats.counters) == (0, {})
+    assert list(iterator) == [2, 4]
+    assert stats.counters == {f"{prefix}::ignored_errors": 2, f"{prefix}::read_errors": 1}
 
 
 @pytest.mark.parametrize("failing", [(0,), (2,), (0, 1)])

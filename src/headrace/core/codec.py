@@ -202,6 +202,8 @@ def _coo(data: Any, coords: Any, shape: tuple[int, ...]) -> Any:
 def _tensor(dtype: str, shape: tuple[int, ...], raw: Any) -> Any:
     import torch
 
+    if not raw.size:  # Torch cannot view no bytes as a wider type.
+        return torch.empty(shape, dtype=getattr(torch, dtype))
     return torch.from_numpy(raw).view(getattr(torch, dtype)).reshape(shape)
 
 

@@ -9,8 +9,7 @@ from headrace.core import arguments, codec
 from headrace.core.chunks import Chunk
 from headrace.core.errors import InvalidArgumentError
 from headrace.dataset.base import DatasetBase, PlanMaker, wrap
-from headrace.ops.groups import GroupByReducer, GroupByWindow, Reducer
-from headrace.ops.interleave import FlatMap
+from headrace.ops.groups import GroupByReducer, GroupByWindow, Reducer, ReduceWindows
 from headrace.ops.window import Members, Window
 
 if TYPE_CHECKING:
@@ -50,7 +49,7 @@ class KeyedMethods(DatasetBase):
         """
         size = arguments.integer("size", size, 1)
         shift = size if shift is None else arguments.integer("shift", shift, 1)
-        stride = arguments.integer("stride", stride, 1)
+        stride = arguments.integer("stride", stride, 1, 2**63 - 1)
         drop = arguments.flag("drop_remainder", drop_remainder)
         return wrap(Window(self._plan, size, shift, stride, drop, _present, name=name))
 
@@ -79,7 +78,7 @@ class KeyedMethods(DatasetBase):
         )
         key_func = arguments.function("key_func", key_func)
         windows = GroupByWindow(self._plan, key_func, size, _present, name=name)
-        return wrap(FlatMap(windows, PlanMaker("reduce_func", reduce_func), name=name))
+        return wrap(ReduceWindows(windows, PlanMaker("reduce_func", reduce_func), name=name))
 
     def group_by_reducer(
         self, key_func: Callable[..., Any], reducer: Reducer, name: str | None = None

@@ -4,11 +4,12 @@ A checkpoint holds no contents. It holds their origin, which is all that the inp
 depended on in the pass that filled the cache, so that a new process can run that pass again.
 """
 
+import copy
 from bisect import bisect_right
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
-from headrace.core.chunks import END, Chunk, Failure, Rows, concat, failed
+from headrace.core.chunks import END, Chunk, Failure, Rows, concat, failed, with_failures
 from headrace.core.errors import FailedPreconditionError
 from headrace.core.meter import REQUEST_ELEMENTS
 from headrace.core.node import Node, Size, Unary, frozen
@@ -19,6 +20,22 @@ from headrace.ops.detach import detached
 
 Origin: TypeAlias = tuple[Any, ...]
 """The draws, passes and lineage of a scope. It is empty for an input that is not random."""
+
+
+def _replica(failure: Failure) -> Failure:
+    """A copy with no traceback, through which a kept error would keep its iterator alive."""
+    error = failure.error
+    try:
+        twin = copy.copy(error)
+    except Exception:  # Its constructor takes other arguments than `args`.
+        twin = type(error).__new__(type(error))
+    twin.args = error.args
+    vars(twin).update(clone(vars(error)))
+    return Failure(twin, from_reader=failure.from_reader)
+
+
+def _with_replicas(chunk: Chunk) -> Chunk:
+    return with_failures(chunk.good, {at: _replica(each) for at, each in chunk.failures.items()})
 
 
 @frozen
@@ -46,10 +63,11 @@ class _Contents(Node):
 class _ContentsCursor(IndexedCursor[_Contents]):
     def read(self, start: int, stop: int) -> Chunk:
         pieces, starts = self.node.pieces, self.node.starts
-        return concat(
+        chunk = concat(
             pieces[at].slice(max(start - starts[at], 0), min(stop, starts[at + 1]) - starts[at])
             for at in range(bisect_right(starts, start) - 1, bisect_right(starts, stop - 1))
         )
+        return _with_replicas(chunk)
 
 
 class _Collector:
@@ -67,7 +85,7 @@ class _Collector:
         """Keeps the chunk, and lends it back."""
         chunk = detached(chunk)
         self._end_rows()
-        self._recent.append(chunk)
+        self._recent.append(_with_replicas(chunk))
         self.count += chunk.length
         if self.count - self._starts[-1] >= self._meter.request_limit:
             self._end_piece()

@@ -13,10 +13,11 @@ from headrace.core.chunks import Chunk, Failure, Ownership, Rows, with_failures
 from headrace.core.chunks.pool import Pool
 from headrace.core.errors import Cancelled, InvalidArgumentError
 from headrace.core.meter import REQUEST_ELEMENTS
-from headrace.core.node import Observe, Unary, frozen
+from headrace.core.node import INFINITE, Observe, Size, Unary, frozen
 from headrace.core.stage import Context, State, UnaryCursor
 from headrace.ops.calls import call
 from headrace.ops.detach import detached
+from headrace.ops.interleave import FlatMap
 from headrace.ops.reduce import StateRules, refuse_endless
 from headrace.ops.window import Members, Present
 
@@ -164,7 +165,7 @@ class _KeyedCursor(UnaryCursor[_K], Generic[_K, _Group]):
 
 @frozen
 class GroupByWindow(Keyed):
-    """Gives pairs of a key and a window. A `flat_map` after it calls `reduce_func` on them."""
+    """Gives pairs of a key and a window."""
 
     kind = "group_by_window"
 
@@ -176,6 +177,18 @@ class GroupByWindow(Keyed):
 
     def open(self, context: Context) -> "_WindowsCursor":
         return _WindowsCursor(self, context)
+
+
+@frozen
+class ReduceWindows(FlatMap):
+    """Calls `reduce_func` on each pair of `GroupByWindow`."""
+
+    kind = "reduce_func"
+
+    @property
+    def size(self) -> Size:
+        """As in tf.data, the windows of an endless input are taken to give elements."""
+        return INFINITE if self.input.inputs[0].size == INFINITE else None
 
 
 class _WindowsCursor(_KeyedCursor[GroupByWindow, tuple[int, list[int]]]):
