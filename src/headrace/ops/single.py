@@ -34,7 +34,8 @@ def _first_elements(plan: Node, scope: Scope, limit: int) -> list[Any]:
 
 def peek(plan: Node) -> Any:
     """The element that the next iteration will start with."""
-    scope = Scope({stage: stage.draw(stage.iterations) for stage in plan.random_stages})
+    draws = {stage: stage.draw(stage.iterations) for stage in plan.random_stages}
+    scope = Scope.start(plan, epoch=0)._replace(draws=draws)
     for element in _first_elements(plan, scope, 1):
         return element
     raise InvalidArgumentError(f"There is nothing to peek at: stage {plan} gives no element.")
