@@ -81,6 +81,13 @@ def test_agrees_with_a_plain_loop(widths, method, open_rows, longest):
         assert outcomes(dataset.pack(widths, method, open_rows)) == expected
 
 
+def test_long_rows():
+    lengths = [50_000, 30_000, 20_000, 70_000, 1]
+    rows = hr.Dataset.from_list([{"t": np.full(n, n)} for n in lengths]).pack(70_000)
+    expected = reference([{"t": [n] * n} for n in lengths], {"t": 70_000}, "first_fit", 128)
+    assert outcomes(rows) == outcomes(expected)
+
+
 def test_one_open_row_keeps_the_order():
     dataset = of([1, 1], [2, 2], [3])
     assert column(dataset.pack(3, open_rows=1)) == [[1, 1, 0], [2, 2, 3]]

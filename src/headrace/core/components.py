@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from headrace.core.ragged import Ragged, splits_from
 from headrace.core.spec import Spec
 from headrace.core.stacking import as_array, common_dtype, common_layout, stack_leaves
 from headrace.core.structure import Layout, describe
+
+_dtype_and_rank = attrgetter("dtype", "ndim")
 
 
 class _NotDeclaredError(Exception):
@@ -102,7 +105,11 @@ def has_axes(column: Chunk, path: str) -> bool:
 
 def arrays_of(column: Chunk, path: str) -> list[NDArray[Any]]:
     """A column's leaves as arrays of one rank and dtype, which may share the column's memory."""
-    arrays = [as_array(item, path) for item in items_of(column)]
+    items = items_of(column)
+    alike = set(map(type, items)) == {np.ndarray} and len(set(map(_dtype_and_rank, items))) == 1
+    if alike and items[0].dtype.kind not in "OSU":
+        return items
+    arrays = [as_array(item, path) for item in items]
     for index, array in enumerate(arrays):
         if isinstance(array, np.ma.MaskedArray):
             raise InvalidArgumentError(
@@ -127,7 +134,7 @@ def arrays_of(column: Chunk, path: str) -> list[NDArray[Any]]:
 
 def joined_lists(column: Chunk, path: str) -> Ragged | None:
     """Joins Python lists, however nested, without making an array of each. None for all else."""
-    if not isinstance(column, Rows) or set(map(type, column.items)) != {list}:
+    if not isinstance(column, Rows) or not all(type(item) is list for item in column.items):
         return None
     items = list(chain.from_iterable(column.items))
     try:

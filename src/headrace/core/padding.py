@@ -129,9 +129,12 @@ class Padding:
             return dense
         items = [x.to_dense(value) if isinstance(x, Ragged) else x for x in items_of(column)]
         arrays = arrays_of(Rows(items), path)
-        extents = tuple(map(max, zip(*[array.shape for array in arrays], strict=True)))
+        shapes = {array.shape for array in arrays}
+        sizes = self._shape(tuple(map(max, zip(*shapes, strict=True))), shape, path)
+        if shapes == {sizes}:
+            return np.stack(arrays)
         like = next((array for array in arrays if array.size), arrays[0])
-        dense = blank(len(arrays), self._shape(extents, shape, path), like, value, path)
+        dense = blank(len(arrays), sizes, like, value, path)
         for row, array in zip(dense, arrays, strict=True):
             row[slice(len(array)) if array.ndim == 1 else _corner(array)] = array
         return dense

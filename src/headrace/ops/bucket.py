@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headrace.core import arguments
-from headrace.core.chunks import Chunk, Failure, Flawed, concat, failed
+from headrace.core.chunks import Chunk, Failure, concat, failed
 from headrace.core.chunks.pool import Pool
 from headrace.core.components import declared_specs, is_exact
 from headrace.core.errors import InvalidArgumentError
@@ -56,12 +56,6 @@ class BucketByLength(Unary):
             **(self.padding.arguments if self.padding else {"no_padding": True}),
         }
 
-    def bucket_of(self, *element: Any) -> int:
-        length = self.length_of(*element)
-        if type(length) is not int:
-            length = arguments.integer("element_length_func(element)", length)
-        return bisect_right(self.boundaries, length)
-
     def collate(self, bucket: int, elements: Chunk) -> Chunk:
         if not self.padding:
             return stacked(elements)
@@ -106,7 +100,7 @@ class _BucketCursor(UnaryCursor[BucketByLength]):
         sizes = self.node.batch_sizes
         while not self._ready:
             start = self.input.position
-            chunk = pull_some(self.input, max(count * min(sizes), max(sizes)))
+            chunk = pull_some(self.input, max(count * min(sizes), sum(sizes)))
             if chunk.length:
                 self._sort(chunk, start)
             elif self._filling and not self.node.drop_remainder:
@@ -120,18 +114,31 @@ class _BucketCursor(UnaryCursor[BucketByLength]):
     def _sort(self, chunk: Chunk, start: int) -> None:
         # The function gets copies, so what it does to them cannot change the elements.
         rows = chunk.good.lend().iter_rows()
-        buckets = call_each(self.context, self.node.bucket_of, chunk, start.__add__, rows)
-        good = chunk.good.take(buckets.good_slots()) if isinstance(buckets, Flawed) else chunk.good
-        ids = iter(self._pool.add(good).tolist())
-        filling, sizes = self._filling, self.node.batch_sizes
-        for position, bucket in enumerate(chunk.refill(buckets).rows(), start):
-            if type(bucket) is Failure:
-                self._ready.append(bucket)
+        lengths = call_each(self.context, self.node.length_of, chunk, start.__add__, rows)
+        pairs = zip(self._pool.add(chunk).tolist(), chunk.refill(lengths).rows(), strict=True)
+        filling, boundaries, sizes = self._filling, self.node.boundaries, self.node.batch_sizes
+        for position, (id_, length) in enumerate(pairs, start):
+            if (
+                type(length) is not int
+                and type(length := self._checked(length, position)) is Failure
+            ):
+                self._pool.pop(np.array([id_]))
+                self._ready.append(length)
                 continue
+            bucket = bisect_right(boundaries, length)
             group = filling.get(bucket) or filling.setdefault(bucket, _Group(bucket, position, []))
-            group.ids.append(next(ids))
+            group.ids.append(id_)
             if len(group.ids) == sizes[bucket]:
                 self._ready.append(filling.pop(bucket))
+
+    def _checked(self, length: Any, position: int) -> Any:
+        """A length as a Python int, or a failure."""
+        if isinstance(length, Failure):
+            return length
+        try:
+            return arguments.integer("element_length_func(element)", length)
+        except InvalidArgumentError as error:
+            return self.context.failure(error, position)
 
     def _batch(self, group: _Group | Failure) -> Chunk:
         if isinstance(group, Failure):

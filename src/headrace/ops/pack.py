@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.core.chunks import EMPTY, Array, Chunk, Sequences, Struct, concat
+from headrace.core.chunks import EMPTY, Array, Chunk, Rows, Sequences, Struct, concat
 from headrace.core.chunks.pool import Pool
 from headrace.core.components import (
     as_ragged,
@@ -35,6 +35,9 @@ _LEAST_REQUEST = 128
 
 # Each element may close a row. Requests are cut so that those rows have at most this many slots.
 _MOST_SLOTS = 4 * 1024 * 1024
+
+# A row of this many slots is laid out in arrays of its own, which spares copying it out of a block.
+_LONG_ROW = 64 * 1024
 
 
 @frozen
@@ -170,6 +173,17 @@ def _converted(sequences: Sequences, like: NDArray[Any], key: str) -> Sequences:
     return Sequences.from_splits(cast, splits)
 
 
+class _Placed(NamedTuple):
+    """Sequences by feature, and the row that each goes into."""
+
+    pieces: Any
+    rows: Ints
+
+    def between(self, first: int, end: int) -> "_Placed":
+        (inside,) = ((first <= self.rows) & (self.rows < end)).nonzero()
+        return _Placed(self.pieces.take(inside), self.rows[inside])
+
+
 class _PackCursor(UnaryCursor[Pack]):
     """The sequences of the open rows wait in a pool, and are laid out when their row closes."""
 
@@ -184,12 +198,16 @@ class _PackCursor(UnaryCursor[Pack]):
         self._rows: Ints = np.empty(0, np.int64)  # The row of each of `_ids`.
         self._opened = self._closed = 0
 
+    @property
+    def _slots(self) -> int:
+        return sum(map(self.node.width, self._likes))
+
     def pull(self, count: int) -> Chunk:
         results = EMPTY
         while not results.length:
             start = self.input.position
-            slots = sum(map(self.node.width, self._likes)) or _MOST_SLOTS
-            chunk = pull_some(self.input, max(count, _LEAST_REQUEST), max(_MOST_SLOTS // slots, 1))
+            limit = max(_MOST_SLOTS // self._slots, 1) if self._likes else 1
+            chunk = pull_some(self.input, max(count, _LEAST_REQUEST), limit)
             if not chunk.length:
                 return self._close_the_rest()
             checked = chunk.refill(call_on_runs(self.context, self._checked, chunk, start.__add__))
@@ -242,9 +260,13 @@ class _PackCursor(UnaryCursor[Pack]):
             Sequences(column.values, *map(np.ascontiguousarray, bounds))
             for column, *bounds in zip(columns, starts.T, ends.T, strict=True)
         ]
-        ids = self._pool.add(elements.with_children(pieces, len(rows)))
-        self._ids, self._rows = np.append(self._ids, ids), np.append(self._rows, rows)
-        return self._close_until(self._opened - self.node.open_rows)
+        fresh = _Placed(elements.with_children(pieces, len(rows)), rows)
+        end = self._opened - self.node.open_rows
+        closed = self._close_until(end, fresh)
+        waiting = fresh.between(end, self._opened)
+        self._ids = np.append(self._ids, self._pool.add(waiting.pieces))
+        self._rows = np.append(self._rows, waiting.rows)
+        return closed
 
     def _place(self, starts: Ints, lengths: Ints, widths: Ints) -> tuple[Ints, Ints, Ints]:
         """The starts, the ends and the row of each piece that the elements go into rows as."""
@@ -267,23 +289,32 @@ class _PackCursor(UnaryCursor[Pack]):
         unfilled = last >= 0 and bool(self._room[last % len(self._room)].all())
         return self._close_until(self._opened - (unfilled and self.node.drop_remainder))
 
-    def _close_until(self, end: int) -> Chunk:
-        from headrace.ops.pack_kernels import lay_out
-
-        if (count := end - self._closed) <= 0:
+    def _close_until(self, end: int, *fresh: _Placed) -> Chunk:
+        first = self._closed
+        if end <= first:
             return EMPTY
         due = self._rows < end
-        pieces: Any = self._pool.pop(self._ids[due])
-        rows = self._rows[due] - self._closed
+        placed = [_Placed(self._pool.pop(self._ids[due]), self._rows[due]), *fresh]
         self._ids, self._rows, self._closed = self._ids[~due], self._rows[~due], end
+        if self._slots < _LONG_ROW:
+            return self._lay_out(placed, first, end)
+        return Rows([self._lay_out(placed, row, row + 1).rows()[0] for row in range(first, end)])
+
+    def _lay_out(self, placed: list[_Placed], first: int, end: int) -> Chunk:
+        from headrace.ops.pack_kernels import lay_out
+
+        count, inside = end - first, [part.between(first, end) for part in placed]
         outputs: dict[str, Chunk] = {}
-        for (key, like), column in zip(self._likes.items(), pieces.children, strict=True):
+        for feature, (key, like) in enumerate(self._likes.items()):
             width, inner = self.node.width(key), like.shape[1:]
             values = blank(count, (width, *inner), like, self.node.padding(key), _path(key))
             numbers = [np.zeros((count, width), np.int32) for _ in range(2)]
-            offsets = np.empty(len(rows), np.int64)
-            lay_out(rows, column.lengths(), np.zeros((count, 2), np.int64), offsets, *numbers)
-            column.copy_into(values.reshape(count * width, *inner), offsets)
+            tallies = np.zeros((count, 2), np.int64)
+            for pieces, rows in inside:
+                if len(rows):
+                    column, offsets = pieces.children[feature], np.empty(len(rows), np.int64)
+                    lay_out(rows - first, column.lengths(), tallies, offsets, *numbers)
+                    column.copy_into(values.reshape(count * width, *inner), offsets)
             outputs |= _outputs(key, *map(Array, (values, *numbers)))
         return _struct(outputs)
 
