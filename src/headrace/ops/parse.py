@@ -5,7 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.chunks import Batches, Chunk, Failure, Rows, concat, failed, with_failures
+from headrace.core.chunks import (
+    Batches,
+    Blobs,
+    Chunk,
+    Failure,
+    Rows,
+    Traced,
+    concat,
+    failed,
+    with_failures,
+)
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.node import Observe, frozen
 from headrace.core.spec import Spec
@@ -70,15 +80,22 @@ class _ParseCursor(ElementwiseCursor[ParseExample]):
         good = chunk.good
         if isinstance(good, Batches):
             return self._parse_batches(good.elements, good.size, positions)
-        if isinstance(good, Rows) and any(map(_is_batch, good.items)):
-            pairs = zip(good.items, positions.reshape(-1, 1), strict=True)
-            return concat(self._parse_item(item, position) for item, position in pairs)
-        return self._parse_records(good, positions)
+        if isinstance(good, Blobs | Traced):
+            return self._parse_records(good, positions)
+        items = good.rows()
+        if not any(map(_is_batch, items)):
+            return self._parse_records(Rows(items), positions)
+        return concat(
+            self._parse_item(good.slice(index, index + 1), items[index], position)
+            for index, position in enumerate(positions.reshape(-1, 1))
+        )
 
-    def _parse_item(self, item: Any, position: Positions) -> Chunk:
+    def _parse_item(self, element: Chunk, item: Any, position: Positions) -> Chunk:
+        if isinstance(element, Batches):  # It may know where its records came from.
+            return self._parse_batches(element.elements, element.size, position)
         if _is_batch(item):
             return self._parse_batches(Rows(list(item)), len(item), position)
-        return self._parse_records(Rows([item]), position)
+        return self._parse_records(element, position)
 
     def _parse_records(self, records: Chunk, positions: Positions) -> Chunk:
         examples, problems = self.node.parser.parse(records)
@@ -86,12 +103,12 @@ class _ParseCursor(ElementwiseCursor[ParseExample]):
             row: self._failure(records, row, problem, positions.item(row), "the record")
             for row, problem in problems.items()
         }
-        return with_failures(examples, failures)
+        return with_failures(self.node.parser.elements(examples), failures)
 
     def _parse_batches(self, records: Chunk, size: int, positions: Positions) -> Chunk:
         examples, problems = self.node.parser.parse(records)
         if not problems:
-            return Batches(examples, size) if size else Rows([examples.stack()])
+            return self.node.parser.batches(examples, size)
         if len(positions) == 1:
             row = min(problems)
             subject = f"record {row} of the batch"
@@ -104,7 +121,7 @@ class _ParseCursor(ElementwiseCursor[ParseExample]):
     def _failure(
         self, records: Chunk, row: int, problem: str, position: int, subject: str
     ) -> Failure:
-        error = parse_error(records.origin(row) or subject, problem, None)
+        error = parse_error(records.origin(row) or subject, problem)
         return self.context.failure(error, position)
 
 

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 import numpy as np
 
 from headrace.core.chunks import Failure
 from headrace.core.errors import InvalidArgumentError
+from headrace.core.sizing import nbytes
 from headrace.formats.example import messages
 from headrace.formats.example.features import (
     BYTES,
@@ -43,15 +45,23 @@ def file_records(names: Iterable[str], form: TFRecordFormat) -> Iterator[tuple[s
 
 
 def infer(records: Iterable[tuple[str, bytes]]) -> dict[str, Feature]:
-    """A feature is fixed if every sampled example has equally many of its values."""
+    """A feature is fixed if every sampled example has equally many of its values.
+
+    A record that is no Example is passed over, to fail in its own place when it is parsed.
+    """
     first_seen: dict[str, tuple[int, str]] = {}
     lengths: defaultdict[str, list[int]] = defaultdict(list)
     count = size = 0
-    for place, record in records:
+    invalid = None
+    for place, record in islice(records, SAMPLE_RECORDS):
+        if size >= SAMPLE_BYTES:
+            break
+        size += nbytes(record)
         try:
             lists = messages.lists_of(messages.decode_message(record))
         except InvalidArgumentError as error:
-            raise InvalidArgumentError(f"Cannot infer features from {place}: {error}.") from None
+            invalid = invalid or f"Cannot infer features from {place}: {error}."
+            continue
         for key, (kind, values) in lists.items():
             first_kind, first_place = first_seen.setdefault(key, (kind, place))
             if kind != first_kind:
@@ -60,11 +70,9 @@ def infer(records: Iterable[tuple[str, bytes]]) -> dict[str, Feature]:
                     f"{first_place}, but {KIND_NAMES[kind]} in {place}."
                 )
             lengths[key].append(len(values))
-        count, size = count + 1, size + len(record)
-        if count >= SAMPLE_RECORDS or size >= SAMPLE_BYTES:
-            break
+        count += 1
     if not lengths:
-        raise InvalidArgumentError(f"Cannot infer features: the {count} records hold none.")
+        raise InvalidArgumentError(invalid or f"Cannot infer features: {count} records hold none.")
     return {key: _feature(first_seen[key][0], lengths[key], count) for key in sorted(lengths)}
 
 

@@ -1,4 +1,4 @@
-"""The Example message through the protobuf library, for everything off the hot path."""
+"""The Example messages through the protobuf library, for everything off the hot path."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -8,6 +8,7 @@ import numpy as np
 
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.stacking import as_array
+from headrace.core.structure import describe
 from headrace.formats.example.features import BYTES, FLOAT, INT64
 
 _LISTS = {BYTES: "bytes_list", FLOAT: "float_list", INT64: "int64_list"}
@@ -55,28 +56,44 @@ def _pool() -> Any:
         add(feature, _LISTS[kind], kind, list_name).oneof_index = 0
     add_map("Features", "feature", "FeatureEntry", "Feature")
     add(file.message_type.add(name="Example"), "features", 1, "Features")
+    add(file.message_type.add(name="FeatureList"), "feature", 1, "Feature", repeated=True)
+    add_map("FeatureLists", "feature_list", "FeatureListEntry", "FeatureList")
+    sequence = file.message_type.add(name="SequenceExample")
+    add(sequence, "context", 1, "Features")
+    add(sequence, "feature_lists", 2, "FeatureLists")
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return pool
 
 
-def decode_message(record: bytes, name: str = "Example") -> Any:
+def as_record(item: Any) -> bytes:
+    if not isinstance(item, bytes | bytearray | memoryview):
+        raise InvalidArgumentError(f"it must be bytes, but is {describe(item)}")
+    return bytes(item)
+
+
+def decode_message(record: Any, name: str = "Example") -> Any:
     from google.protobuf.message import DecodeError
 
     try:
-        message = message_class(name).FromString(record)
+        message = message_class(name).FromString(as_record(record))
     except DecodeError:
         raise InvalidArgumentError(f"it is not a valid tf.train.{name}") from None
     message.DiscardUnknownFields()
     return message
 
 
+def kind_in(feature: Any) -> int:
+    """The kind of list that a Feature message holds, or 0."""
+    return _KINDS.get(feature.WhichOneof("kind"), 0)
+
+
 def lists_of(example: Any) -> dict[str, tuple[int, Any]]:
     """The kind and the values of each feature that has a kind."""
     return {
-        key: (_KINDS[name], getattr(feature, name).value)
+        key: (kind, getattr(feature, _LISTS[kind]).value)
         for key, feature in example.features.feature.items()
-        if (name := feature.WhichOneof("kind"))
+        if (kind := kind_in(feature))
     }
 
 
@@ -120,7 +137,10 @@ def _values(key: str, value: Any) -> tuple[int, list[Any]]:
             raise InvalidArgumentError(f"Cannot encode feature {key!r}: it overflows float32.")
         return FLOAT, values
     if dtype.kind == "O" and all(isinstance(item, bytes | str) for item in values):
-        return BYTES, [item.encode() if isinstance(item, str) else item for item in values]
+        try:
+            return BYTES, [item.encode() if isinstance(item, str) else item for item in values]
+        except UnicodeEncodeError as error:
+            raise InvalidArgumentError(f"Cannot encode feature {key!r}: {error}.") from None
     raise InvalidArgumentError(
         f"Cannot encode feature {key!r}: it must hold integers, floats, bytes or text, "
         f"not {value!r:.80}."

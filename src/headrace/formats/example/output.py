@@ -12,83 +12,129 @@ from headrace.formats.example.features import (
     FLOAT,
     INT64,
     KIND_NAMES,
-    Feature,
     FixedLenFeature,
+    Stored,
 )
 from headrace.formats.example.table import KIND, OFFSET, WIDTH, FeatureTable
 
 Problems = dict[int, str]
 """Why each record that could not be parsed is invalid, by its index."""
 
+Place = tuple[int, int, int]
+"""A feature's kind, offset and width."""
+
+
+def places(table: FeatureTable) -> list[Place]:
+    return table.rows[:, [KIND, OFFSET, WIDTH]].tolist()  # type: ignore[no-any-return]
+
+
+def read_only(array: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Numba compiles anew for a read-only array, so kernels are given records in no other kind."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
 
 class Output:
     """The arrays that the kernel fills: one of values for each kind, shared by all features."""
 
-    def __init__(self, blobs: Blobs, table: FeatureTable) -> None:
-        self._data = blobs.values
+    def __init__(self, table: FeatureTable, strict: bool, rows: int, size: int) -> None:
+        """`size` is about how many bytes the `rows` records have together."""
+        from headrace.formats.example import kernels
+
+        self._kernels = kernels
+        self._table = table
+        self._strict = strict
+        self._rows = rows
         self._paired: NDArray[np.int64] | None = None
-        self._rows = rows = blobs.length
         # A stride that is a power of two would put every column in the same cache set.
-        self.stride = rows + 16 if rows % 64 == 0 else rows
-        self.used = np.array(
-            [0, *(table.widths[kind] * self.stride for kind in sorted(KIND_NAMES))]
-        )
-        sizes = self.used.tolist()
-        if table.variable_kinds:
+        self._stride = rows + 16 if rows % 64 == 0 else rows
+        sizes = [0, *(table.widths[kind] * self._stride for kind in sorted(KIND_NAMES))]
+        self.used = np.array(sizes)
+        for kind in set(table.variable_kinds):
             # A guess, from the fewest bytes in which a value is usually stored.
-            size = min(blobs.nbytes(), 1 << 21)
-            for kind in set(table.variable_kinds):
-                sizes[kind] += size // {BYTES: 8, FLOAT: 4, INT64: 2}[kind]
+            sizes[kind] += min(size, 1 << 21) // {BYTES: 8, FLOAT: 4, INT64: 2}[kind]
         self.values: dict[int, NDArray[Any]] = {
             BYTES: np.empty((2, sizes[BYTES]), np.int64),
             FLOAT: np.empty(sizes[FLOAT], np.float32),
             INT64: np.empty(sizes[INT64], np.int64),
         }
         self.bounds = np.empty((len(table.variable_kinds), 2, rows), np.int64)
+        self._arguments = self._kernel_arguments()
 
-    def grow(self) -> None:
+    def _kernel_arguments(self) -> tuple[Any, ...]:
+        table, values = self._table, self.values
+        return (
+            *(self._strict, table.rows, table.slots, table.words, table.defaults, self._stride),
+            *(values[FLOAT].view(np.uint32), values[INT64], values[BYTES], self.bounds, self.used),
+            np.empty((3, len(table.rows)), np.int64),
+        )
+
+    def run(self, data: Any, starts: Any, ends: Any, first_row: int) -> tuple[int, int]:
+        """Calls the kernel once. `data` is read-only."""
+        return self._kernels.parse(data, starts, ends, first_row, *self._arguments)
+
+    def fill(self, blobs: Blobs) -> list[int]:
+        """Parses all the records, and returns the rows that the kernel refused."""
+        data = read_only(blobs.values)
+        refused: list[int] = []
+        row = 0
+        while True:
+            row, reason = self.run(data, blobs.starts, blobs.ends, row)
+            if reason == self._kernels.DONE:
+                self._blank(refused)
+                return refused
+            if reason == self._kernels.OUT_OF_ROOM:
+                self._grow()
+            else:
+                refused.append(row)
+                row += 1
+
+    def _grow(self) -> None:
         for kind, old in self.values.items():
             size = old.shape[-1]
             if (needed := int(self.used[kind])) > size:
                 self.values[kind] = np.empty((*old.shape[:-1], 2 * needed), old.dtype)
                 self.values[kind][..., :size] = old
                 self.used[kind] = size
+        self._arguments = self._kernel_arguments()
 
-    def blank(self, rows: list[int], table: FeatureTable) -> None:
+    def _blank(self, rows: list[int]) -> None:
         """Empties the spans of rows that were left unfinished, so that nothing follows them."""
         if not rows:
             return
         self.bounds[:, :, rows] = 0
-        for kind, offset, width in table.rows[:, [KIND, OFFSET, WIDTH]].tolist():
+        for kind, offset, width in places(self._table):
             if kind == BYTES and width > 0:
-                places = offset * self.stride + np.array(rows)[:, None] * width + np.arange(width)
-                self.values[BYTES][:, places] = 0
+                at = offset * self._stride + np.array(rows)[:, None] * width + np.arange(width)
+                self.values[BYTES][:, at] = 0
 
     def column(
-        self, key: str, feature: Feature, kind: int, offset: int, width: int, problems: Problems
+        self, blobs: Blobs, key: str, feature: Stored, place: Place, problems: Problems
     ) -> Chunk:
+        kind, offset, width = place
         values = self.values[kind]
         if not isinstance(feature, FixedLenFeature):
             starts, ends = self.bounds[offset]
             if kind != BYTES:
                 return Sequences(values, starts, ends)
             pairs, splits = Sequences.packed([Sequences(self._pairs(), starts, ends)])
-            items = Blobs(self._data, *pairs.T).rows()
+            items = Blobs(blobs.values, *pairs.T).rows()
             if feature.dtype is str:
-                items = _decoded(items, key, splits, problems)
+                items = decoded(items, key, splits, problems)
             return Sequences.from_splits(object_array(items), splits)
-        start = offset * self.stride
+        start = offset * self._stride
         if kind != BYTES:
             flat = values[start : start + self._rows * width]
             return Array(flat.reshape(self._rows, *feature.shape) if feature.shape else flat)
-        spans = Blobs(self._data, *values[:, start : start + self._rows * width])
+        spans = Blobs(blobs.values, *values[:, start : start + self._rows * width])
         default = feature.default_value
         missing = [] if default is None else np.flatnonzero(spans.starts < 0).tolist()
         if not feature.shape and feature.dtype is bytes and not missing:
             return spans
         items = spans.rows()
         if feature.dtype is str:
-            items = _decoded(items, key, np.arange(self._rows + 1) * width, problems)
+            items = decoded(items, key, np.arange(self._rows + 1) * width, problems)
         if default is not None:
             for index in missing:
                 items[index] = default.flat[index % width]
@@ -103,7 +149,7 @@ class Output:
         return self._paired
 
 
-def _decoded(items: list[bytes], key: str, splits: NDArray[Any], problems: Problems) -> list[str]:
+def decoded(items: list[bytes], key: str, splits: NDArray[Any], problems: Problems) -> list[str]:
     texts = []
     for index, item in enumerate(items):
         try:

@@ -1,26 +1,32 @@
 """Parses chunks of serialized Examples into columns."""
 
+import math
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from headrace.core.chunks import Blobs, Chunk, Rows, Struct, Traced
+from headrace.core.chunks import Batches, Blobs, Chunk, Rows, Struct, Traced
 from headrace.core.errors import InvalidArgumentError
-from headrace.core.structure import Layout, describe
+from headrace.core.stacking import object_array
+from headrace.core.structure import Layout
 from headrace.formats.example import messages
+from headrace.formats.example.assembly import Assembled, MisfitError, assemble
 from headrace.formats.example.features import (
-    BYTES,
-    FLOAT,
-    INT64,
     KIND_NAMES,
     Feature,
     FixedLenFeature,
+    FixedLenSequenceFeature,
+    checked_mapping,
     kind_of,
+    stored_lists,
 )
-from headrace.formats.example.output import Output, Problems
-from headrace.formats.example.table import KIND, OFFSET, WIDTH, FeatureTable
+from headrace.formats.example.output import Output, Problems, places
+from headrace.formats.example.single import SingleReader, reads_singly
+from headrace.formats.example.table import FeatureTable
+
+CACHED_PARSERS = 64
 
 
 class ParseError(InvalidArgumentError):
@@ -29,51 +35,43 @@ class ParseError(InvalidArgumentError):
     record: Any = None
 
 
-def checked_features(features: Any) -> dict[str, Feature]:
-    if not isinstance(features, Mapping) or not features:
-        raise InvalidArgumentError(
-            f"`features` must map one or more keys to features, not {features!r:.80}."
-        )
-    for key, feature in features.items():
-        if not isinstance(key, str) or not isinstance(feature, Feature):
+def parse_error(subject: str, problem: str, record: Any = None) -> ParseError:
+    error = ParseError(f"Cannot parse {subject}: {problem}.")
+    error.record = record if isinstance(record, bytes) else None
+    return error
+
+
+def checked_features(features: Any, name: str = "features") -> dict[str, Feature]:
+    """Checks the features of an Example."""
+    checked = checked_mapping(name, features)
+    stored_lists(checked)
+    for key, feature in checked.items():
+        if isinstance(feature, FixedLenSequenceFeature) and not feature.allow_missing:
             raise InvalidArgumentError(
-                "`features` must map strings to features such as hr.io.FixedLenFeature, "
-                f"not {key!r} to {feature!r:.80}."
+                f"Feature {key!r} needs `allow_missing=True`. Only a SequenceExample's feature "
+                "lists can tell missing from empty."
             )
-    return dict(features)
+    return checked
 
 
-class _Pinned:
-    """A mapping's items, compared by identity, which is much cheaper than by value."""
-
-    __slots__ = ("features", "key")
-
-    def __init__(self, features: Mapping[str, Feature]) -> None:
-        self.features = dict(features)
-        self.key = (*features, *map(id, features.values()))
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Pinned) and self.key == other.key
+_recent: dict[int, "Parser"] = {}
 
 
-def parser_for(features: Any) -> "Parser":
+def parser_for(features: Any, name: str = "features") -> "Parser":
     """A parser that is kept for later calls, whether they pass these features or equal ones."""
-    if not isinstance(features, Mapping):
-        checked_features(features)
-    return _parser_by_identity(_Pinned(features))
+    # The id is only a hint. Comparing with the same objects costs far less than hashing them.
+    parser = _recent.get(id(features))
+    if parser is None or parser.features != features or parser.keys != tuple(features):
+        if len(_recent) >= CACHED_PARSERS:
+            _recent.clear()
+        items = tuple(checked_mapping(name, features).items())
+        parser = _recent[id(features)] = _parser_by_value(items)
+    return parser
 
 
-@lru_cache(maxsize=64)
-def _parser_by_identity(pinned: _Pinned) -> "Parser":
-    return _parser_by_value(tuple(checked_features(pinned.features).items()))
-
-
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=CACHED_PARSERS)
 def _parser_by_value(items: tuple[tuple[str, Feature], ...]) -> "Parser":
-    return Parser(dict(items))
+    return Parser(checked_features(dict(items)))
 
 
 class Parser:
@@ -81,96 +79,124 @@ class Parser:
 
     def __init__(self, features: dict[str, Feature], strict: bool = False) -> None:
         self.features = features
+        self.keys = tuple(features)
         self._strict = strict
-        self._layout = Layout(dict, tuple(features))
-        self._table = FeatureTable(features)
-        places: list[tuple[int, int, int]] = self._table.rows[:, [KIND, OFFSET, WIDTH]].tolist()
-        self._places = list(zip(features.items(), places, strict=True))
+        self._layout = Layout(dict, self.keys)
+        self._lists = stored_lists(features)
+        self._assembles = self._lists != features
+        self._table = FeatureTable(self._lists)
+        self._places = dict(zip(self._lists, places(self._table), strict=True))
+        self._reads_singly = all(map(reads_singly, features.values()))
+        self._idle_readers: list[SingleReader] = []
 
-    def parse(self, records: Chunk) -> tuple[Chunk, Problems]:
-        """Returns the examples of the valid records, and what is wrong with the others."""
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Parser, (self.features, self._strict)
+
+    def parse(self, records: Chunk) -> tuple[Struct, Problems]:
+        """Returns the examples of the valid records, and what is wrong with the others.
+
+        The examples give their rows or their batches. To travel on, they go through `elements`
+        or `batches`.
+        """
         problems: Problems = {}
-        blobs = _as_blobs(records, problems)
-        output, stopped = self._run(blobs)
-        if unusual := [row for row, is_unusual in stopped.items() if is_unusual]:
-            blobs = _normalized(blobs, unusual, problems)
-            output, stopped = self._run(blobs)
-        for row in stopped.keys() - problems.keys():
-            problems[row] = self._diagnose(blobs.slice(row, row + 1).rows()[0])
-        output.blank(list(stopped), self._table)
-        columns = [output.column(*named, *at, problems) for named, at in self._places]
-        examples = Struct(self._layout, columns, blobs.length)
-        if problems:
-            return examples.take(np.delete(np.arange(blobs.length), list(problems))), problems
-        return examples, problems
-
-    def _run(self, blobs: Blobs) -> tuple[Output, dict[int, bool]]:
-        """Also returns the rows that the kernel gave up on, and whether each was unusual."""
-        from headrace.formats.example import kernels
-
-        table, output = self._table, Output(blobs, self._table)
-        # Numba compiles anew for a read-only array, so it is given no other kind.
-        data = blobs.values.view()
-        data.flags.writeable = False
-        seen = np.empty((3, len(table.rows)), np.int64)
-        stopped: dict[int, bool] = {}
-        row = 0
+        blobs = as_blobs(records, problems)
+        output, refused = self._filled(blobs)
+        if refused and (rewritten := self._review(blobs, refused, problems)):
+            blobs = Blobs.of([rewritten.get(row, old) for row, old in enumerate(blobs.rows())])
+            output, _ = self._filled(blobs)
+        lists = {
+            key: output.column(blobs, key, feature, self._places[key], problems)
+            for key, feature in self._lists.items()
+        }
+        if not problems and not self._assembles:
+            return Struct(self._layout, list(lists.values()), blobs.length), problems
         while True:
-            row, reason = kernels.parse(
-                data,
-                blobs.starts,
-                blobs.ends,
-                row,
-                self._strict,
-                table.rows,
-                table.slots,
-                table.words,
-                table.defaults,
-                output.stride,
-                output.values[FLOAT].view(np.uint32),
-                output.values[INT64],
-                output.values[BYTES],
-                output.bounds,
-                output.used,
-                seen,
-            )
-            if reason == kernels.DONE:
-                return output, stopped
-            if reason == kernels.OUT_OF_ROOM:
-                output.grow()
-            else:
-                stopped[row] = reason == kernels.UNUSUAL
-                row += 1
+            valid = np.delete(np.arange(blobs.length), list(problems))
+            kept = {key: column.take(valid) for key, column in lists.items()} if problems else lists
+            try:
+                columns = [assemble(key, feature, kept) for key, feature in self.features.items()]
+                return Struct(self._layout, columns, len(valid)), problems
+            except MisfitError as misfit:
+                problems |= dict.fromkeys(valid[misfit.rows].tolist(), misfit.problem)
 
-    def _diagnose(self, record: bytes) -> str:
-        """Says what is wrong with a record that the kernel refused."""
+    def elements(self, examples: Struct) -> Chunk:
+        if not self._assembles:
+            return examples
+        columns = [Rows(c.rows()) if isinstance(c, Assembled) else c for c in examples.children]
+        return examples.with_children(columns, examples.length)
+
+    def batches(self, examples: Struct, size: int) -> Chunk:
+        if not size:
+            return Rows([stack_examples(examples)])
+        return Rows(examples.batches(size)) if self._assembles else Batches(examples, size)
+
+    def parse_quickly(self, record: Any) -> dict[str, Any] | None:
+        """One example, or None for a record or features that need `parse`."""
+        if type(record) is not bytes or not self._reads_singly:
+            return None
         try:
-            lists = messages.lists_of(messages.decode_message(record))
-        except InvalidArgumentError as error:
-            return str(error)
-        for key, feature in self.features.items():
+            reader = self._idle_readers.pop()
+        except IndexError:
+            reader = SingleReader(self.features, self._table, self._places, self._strict)
+        example = reader.read(record)
+        self._idle_readers.append(reader)
+        return example
+
+    def _filled(self, blobs: Blobs) -> tuple[Output, list[int]]:
+        size = blobs.nbytes() if self._table.variable_kinds else 0
+        output = Output(self._table, self._strict, blobs.length, size)
+        return output, output.fill(blobs)
+
+    def _review(self, blobs: Blobs, rows: list[int], problems: Problems) -> dict[int, bytes]:
+        """Has protobuf judge records that the kernel refused, and rewrite those that are valid."""
+        rewritten = {}
+        for row, record in zip(rows, blobs.take(np.array(rows)).rows(), strict=True):
+            try:
+                example = messages.decode_message(record)
+                self._check(messages.lists_of(example))
+                rewritten[row] = example.SerializeToString()
+            except InvalidArgumentError as error:
+                problems.setdefault(row, str(error))
+        return rewritten
+
+    def _check(self, lists: Mapping[str, tuple[int, Any]]) -> None:
+        for key, feature in self._lists.items():
             fixed = feature if isinstance(feature, FixedLenFeature) else None
             if key not in lists:
                 if fixed and fixed.default_value is None:
-                    return f"feature {key!r} is missing, and has no `default_value`"
+                    raise InvalidArgumentError(
+                        f"feature {key!r} is missing, and has no `default_value`"
+                    )
                 continue
-            (kind, values), wanted = lists[key], kind_of(feature.dtype)
-            if kind != wanted:
-                return f"feature {key!r} holds {KIND_NAMES[kind]}, not {KIND_NAMES[wanted]}"
-            if fixed and len(values) != (size := int(np.prod(fixed.shape))):
-                return (
+            kind, values = lists[key]
+            check_kind(f"feature {key!r}", kind, feature)
+            if fixed and len(values) != (size := math.prod(fixed.shape)):
+                raise InvalidArgumentError(
                     f"feature {key!r} has {len(values)} values, "
                     f"but shape {list(fixed.shape)} needs {size}"
                 )
-        if self._strict and (others := sorted(lists.keys() - self.features.keys())):
-            return (
+        if self._strict and (others := sorted(lists.keys() - self._lists.keys())):
+            raise InvalidArgumentError(
                 f"feature {others[0]!r} was not in the records from which the features were "
                 "inferred. Pass `features` to say what to parse"
             )
-        return "it repeats a key with a malformed value"
 
 
-def _as_blobs(records: Chunk, problems: Problems) -> Blobs:
+def check_kind(subject: str, kind: int, feature: Feature) -> None:
+    if kind != (wanted := kind_of(feature.dtype)):
+        raise InvalidArgumentError(f"{subject} holds {KIND_NAMES[kind]}, not {KIND_NAMES[wanted]}")
+
+
+def stack_examples(examples: Chunk) -> Any:
+    """As `Chunk.stack`, also for no examples at all."""
+    if isinstance(examples, Struct) and not examples.length:
+        return examples.layout.build(map(stack_examples, examples.children))
+    if isinstance(examples, Rows):  # Only bytes and text are parsed into rows.
+        return object_array([])
+    return examples.stack()
+
+
+def as_blobs(records: Chunk, problems: Problems) -> Blobs:
     if isinstance(records, Traced):
         records = records.records
     if isinstance(records, Blobs):
@@ -179,25 +205,8 @@ def _as_blobs(records: Chunk, problems: Problems) -> Blobs:
     if set(map(type, items)) != {bytes}:
         items = list(items)
         for row, item in enumerate(items):
-            serialized = isinstance(item, bytes | bytearray | memoryview)
-            items[row] = bytes(item) if serialized else b""
-            if not serialized:
-                problems[row] = f"it must be bytes, but is {describe(item)}"
+            try:
+                items[row] = messages.as_record(item)
+            except InvalidArgumentError as error:
+                items[row], problems[row] = b"", str(error)
     return Blobs.of(items)
-
-
-def _normalized(blobs: Blobs, rows: list[int], problems: Problems) -> Blobs:
-    """Has protobuf rewrite some records in the usual layout, or find them invalid."""
-    records = blobs.rows()
-    for row in rows:
-        try:
-            records[row] = messages.decode_message(records[row]).SerializeToString()
-        except InvalidArgumentError as error:
-            records[row], problems[row] = b"", str(error)
-    return Blobs.of(records)
-
-
-def parse_error(subject: str, problem: str, record: Any) -> ParseError:
-    error = ParseError(f"Cannot parse {subject}: {problem}.")
-    error.record = record if isinstance(record, bytes) else None
-    return error

@@ -1,0 +1,134 @@
+"""The compiled loops that read SequenceExamples. As for Examples, they refuse unusual layouts."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from headrace.core.jit import inline, kernel
+from headrace.formats.example.features import BYTES, FLOAT
+from headrace.formats.example.kernels import (
+    _FIELD_1,
+    _FIELD_2,
+    Int64s,
+    _blobs,
+    _find,
+    _floats,
+    _int64s,
+    _length,
+)
+from headrace.formats.intrinsics import Bytes, load8
+
+
+@inline
+def _key_and_value(data: Bytes, position: int, end: int) -> tuple[bool, int, int, int, int]:
+    """Whether a map's entry is usual, and the bounds of its key and of its value."""
+    key = key_end = value = value_end = -1
+    while position < end:
+        tag = load8(data, position)
+        start, position = _length(data, position + 1, end)
+        if start >= 0 and tag == _FIELD_1 and key < 0:
+            key, key_end = start, position
+        elif start >= 0 and tag == _FIELD_2 and value < 0:
+            value, value_end = start, position
+        else:
+            return False, 0, 0, 0, 0
+    return True, key, key_end, value, value_end
+
+
+@inline
+def _list(data: Bytes, position: int, end: int) -> tuple[int, int, int]:
+    """A Feature's kind (0 for none, -1 if unusual), and the bounds of its list."""
+    if position == end:
+        return 0, 0, 0
+    tag = load8(data, position)
+    start, stop = _length(data, position + 1, end)
+    if start < 0 or stop != end or tag & 0xE7 != 2 or tag == 2:
+        return -1, 0, 0
+    return tag >> 3, start, stop
+
+
+@kernel
+def locate(
+    data: Bytes,
+    starts: Int64s,
+    ends: Int64s,
+    table: Int64s,
+    slots: Int64s,
+    words: Int64s,
+    spans: Int64s,
+) -> bool:
+    """Finds the parts of each record, and returns whether all the records are usual.
+
+    `spans[feature, :, row]` gets the bounds of a FeatureList, or -1 if it is missing. The last
+    feature stands for the context, with its tag, which makes it an Example.
+    """
+    context = len(table)
+    spans[:context] = -1
+    spans[context] = 0
+    for row in range(len(starts)):
+        position, end = starts[row], ends[row]
+        if not 0 <= position <= end <= len(data):
+            return False
+        while position < end:
+            field, tag = position, load8(data, position)
+            at, position = _length(data, position + 1, end)
+            if at >= 0 and tag == _FIELD_1 and not spans[context, 1, row]:
+                spans[context, 0, row], spans[context, 1, row] = field, position
+                continue
+            if at < 0 or tag != _FIELD_2:
+                return False
+            while at < position:
+                tag = load8(data, at)
+                entry, at = _length(data, at + 1, position)
+                if entry < 0 or tag != _FIELD_1:
+                    return False
+                usual, key, key_end, value, value_end = _key_and_value(data, entry, at)
+                if not usual:
+                    return False
+                feature = _find(data, key, key_end, table, slots, words)
+                if feature >= 0:
+                    spans[feature, 0, row] = max(value, 0)
+                    spans[feature, 1, row] = max(value_end, 0)
+    return True
+
+
+@kernel
+def read_steps(
+    data: Bytes,
+    starts: Int64s,
+    ends: Int64s,
+    kind: int,
+    floats: NDArray[np.uint32],
+    int64s: Int64s,
+    blobs: Int64s,
+    step_splits: Int64s,
+    splits: Int64s,
+) -> int:
+    """Reads the FeatureLists that `locate` found, and returns their number of values, or -1.
+
+    Values go to the output of `kind`, as far as they fit. `step_splits` divides the values among
+    the steps, as far as it has room, and `splits` the steps among the lists.
+    """
+    steps = total = step_splits[0] = splits[0] = 0
+    for row in range(len(starts)):
+        position, end = starts[row], ends[row]
+        while position < end:
+            tag = load8(data, position)
+            start, position = _length(data, position + 1, end)
+            if start < 0 or tag != _FIELD_1:
+                return -1
+            found, start, stop = _list(data, start, position)
+            if found and found != kind:
+                return -1
+            if kind == FLOAT:
+                count = _floats(data, start, stop, floats, total, len(floats) - total)
+            elif kind == BYTES:
+                count = _blobs(data, start, stop, blobs, total, blobs.shape[1] - total)
+            else:
+                count = _int64s(data, start, stop, int64s, total, len(int64s) - total)
+            if count < 0:
+                return -1
+            steps, total = steps + 1, total + count
+            if steps < len(step_splits):
+                step_splits[steps] = total
+        splits[row + 1] = steps
+    return total

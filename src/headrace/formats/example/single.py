@@ -1,0 +1,96 @@
+"""Parses one Example at a time, without the columns that only pay off over many."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from operator import getitem
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from headrace.core.stacking import object_array
+from headrace.formats.example.features import (
+    BYTES,
+    Feature,
+    FixedLenFeature,
+    FixedLenSequenceFeature,
+    Stored,
+)
+from headrace.formats.example.output import Output, Place
+from headrace.formats.example.table import FeatureTable
+
+_ROOM = 1 << 16
+"""About how many bytes of variable features fit. Beyond that, columns cost little in comparison."""
+
+Getter = Callable[[], Any]
+
+
+def reads_singly(feature: Feature) -> bool:
+    return isinstance(feature, Stored | FixedLenSequenceFeature)
+
+
+class SingleReader:
+    """Reuses one row of output, with a getter for each feature. One thread at a time may use it."""
+
+    def __init__(
+        self,
+        features: Mapping[str, Feature],
+        table: FeatureTable,
+        places: Mapping[str, Place],
+        strict: bool,
+    ) -> None:
+        from headrace.formats.example.kernels import DONE
+
+        self._done = DONE
+        self._output = Output(table, strict, 1, _ROOM)
+        self._unused = self._output.used.copy() if table.variable_kinds else None
+        self._starts, self._ends = np.zeros((2, 1), np.int64)
+        self._record = b""
+        self._getters = [(key, self._getter(features[key], *places[key])) for key in features]
+
+    def read(self, record: bytes) -> dict[str, Any] | None:
+        """Gives None for a record that is invalid, unusual or very long."""
+        if self._unused is not None:
+            self._output.used[:] = self._unused
+        self._ends[0] = len(record)
+        data = np.frombuffer(record, np.uint8)
+        if self._output.run(data, self._starts, self._ends, 0)[1] != self._done:
+            return None
+        self._record = record
+        try:
+            return {key: get() for key, get in self._getters}
+        except ValueError:  # Text is not UTF-8, or steps are not whole.
+            return None
+        finally:
+            self._record = b""
+
+    def _getter(self, feature: Feature, kind: int, offset: int, width: int) -> Getter:
+        values = self._output.values[kind]
+        if isinstance(feature, FixedLenFeature):
+            if kind == BYTES:
+                return partial(self._fixed_blobs, feature, values[:, offset : offset + width])
+            if feature.shape:
+                return values[offset : offset + width].reshape(feature.shape).copy
+            return partial(getitem, values, offset)
+        bounds = self._output.bounds[offset, :, 0]
+
+        def variable() -> NDArray[Any]:
+            start, end = bounds.tolist()
+            if kind == BYTES:
+                return object_array(self._blobs(feature, *values[:, start:end].tolist()))
+            return values[start:end].copy()
+
+        if isinstance(feature, FixedLenSequenceFeature) and feature.shape:
+            return lambda: variable().reshape(-1, *feature.shape)
+        return variable
+
+    def _fixed_blobs(self, feature: FixedLenFeature, spans: NDArray[np.int64]) -> Any:
+        starts, ends = spans.tolist()
+        if feature.default_value is not None and starts and starts[0] < 0:
+            return feature.default_value.copy()[()]
+        items = self._blobs(feature, starts, ends)
+        return object_array(items).reshape(feature.shape) if feature.shape else items[0]
+
+    def _blobs(self, feature: Feature, starts: list[int], ends: list[int]) -> list[Any]:
+        items = map(self._record.__getitem__, map(slice, starts, ends))
+        return list(map(bytes.decode, items) if feature.dtype is str else items)
