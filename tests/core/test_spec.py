@@ -73,6 +73,11 @@ def test_common_specs_are_the_tightest_that_cover_all():
         assert common_specs(unlike) == Spec([], object)
 
 
+def test_specs_that_are_merged_stay_observed():
+    merged = common_specs([Spec([1], float), Spec([2], float, observed=True)], lambda spec: spec)
+    assert (merged, merged.observed) == (Spec([None], float), True)
+
+
 def test_conforming_rounds_floats_and_changes_no_other_value():
     specs = {"x": Spec([None], np.float32), "n": Spec([], np.uint8)}
     expected = {"x": np.array([0.1], np.float32), "n": np.uint8(3)}

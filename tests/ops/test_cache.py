@@ -134,6 +134,13 @@ def test_a_place_in_contents_that_cannot_be_made_again_is_not_saved():
         iterator.state_dict()
 
 
+def test_a_profile_shows_one_cache_in_every_pass():
+    iterator = iter(hr.Dataset.range(5).cache().repeat(2))
+    list(iterator)
+    counts = [(stage.kind, stage.elements) for stage in iterator.profile().stages]
+    assert counts == [("repeat", 10), ("cache", 10), ("range", 5)]
+
+
 def test_a_file_name_is_refused(tmp_path):
     with pytest.raises(hr.InvalidArgumentError, match="in memory"):
         hr.Dataset.range(1).cache(tmp_path / "cache")

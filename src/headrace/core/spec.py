@@ -1,6 +1,6 @@
 """The shape and dtype of a leaf."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -105,20 +105,21 @@ def spec_of(element: Any, *, observed: bool = False) -> Any:
     return map_leaves(lambda leaf: Spec.of(leaf, observed=observed), element)
 
 
-def common_specs(elements: Sequence[Any]) -> Any:
+def common_specs(elements: Sequence[Any], spec_of_leaf: Callable[[Any], Spec] = Spec.of) -> Any:
     """The tightest specs that cover all the elements. Unlike elements are just objects."""
     try:
         layout = common_layout(elements, "element")
     except InvalidArgumentError:
         return Spec((), object)
     if layout is not None:
-        return layout.build(map(common_specs, layout.columns(elements)))
-    specs = set(map(Spec.of, elements))
-    dtypes, shapes = {spec.dtype for spec in specs}, [spec.shape for spec in specs]
-    if len(dtypes) != 1 or len(set(map(len, shapes))) != 1:
-        return Spec((), object)
-    axes = map(set, zip(*shapes, strict=True))
-    return Spec([sizes.pop() if len(sizes) == 1 else None for sizes in axes], dtypes.pop())
+        return layout.build(common_specs(part, spec_of_leaf) for part in layout.columns(elements))
+    specs = list(map(spec_of_leaf, elements))
+    observed = any(spec.observed for spec in specs)
+    if len({(spec.dtype, len(spec.shape)) for spec in specs}) != 1:
+        return Spec((), object, observed=observed)
+    axes = map(set, zip(*{spec.shape for spec in specs}, strict=True))
+    shape = [sizes.pop() if len(sizes) == 1 else None for sizes in axes]
+    return Spec(shape, specs[0].dtype, observed=observed)
 
 
 def batched(specs: Any, size: int | None) -> Any:

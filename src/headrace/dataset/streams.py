@@ -14,16 +14,21 @@ from headrace.dataset.base import DatasetBase, wrap
 from headrace.dataset.results import INFINITE_CARDINALITY, state_rules
 from headrace.ops.cache import Cache, Store
 from headrace.ops.checks import AssertCardinality, EnsureSpec
+from headrace.ops.draws import checked_weights
 from headrace.ops.enumerate import Enumerate
 from headrace.ops.ignore_errors import IgnoreErrors
 from headrace.ops.pad_cardinality import PadToCardinality
-from headrace.ops.resample import RejectionResample, checked_shares
+from headrace.ops.resample import RejectionResample
 from headrace.ops.scan import Scan
 from headrace.ops.take_while import TakeWhile
 from headrace.ops.unique import Unique
 
 if TYPE_CHECKING:
     from headrace.dataset import Dataset
+
+
+def _shares(name: str, value: Any) -> tuple[float, ...]:
+    return tuple(checked_weights(name, value, None).tolist())
 
 
 class StreamMethods(DatasetBase):
@@ -101,8 +106,8 @@ class StreamMethods(DatasetBase):
         node = RejectionResample(
             self._plan,
             arguments.function("class_func", class_func),
-            checked_shares("target_dist", target_dist),
-            None if initial_dist is None else checked_shares("initial_dist", initial_dist),
+            _shares("target_dist", target_dist),
+            None if initial_dist is None else _shares("initial_dist", initial_dist),
             Randomness(arguments.seed(seed)),
             name=name,
         )

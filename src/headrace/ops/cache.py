@@ -43,6 +43,7 @@ class _Contents(Node):
     """A complete pass, in pieces, since joining them would need its memory twice."""
 
     kind = "cache contents"
+    internal = True
 
     pieces: list[Chunk]
     starts: list[int]
@@ -144,11 +145,6 @@ class Cache(Unary):
         """Running ahead could complete a pass that the consumer abandons."""
         return False
 
-    @cached_property
-    def unordered_stage(self) -> Node | None:
-        """A stage upstream that would give another order if the pass were run again."""
-        return next((n for n in self.input.walk() if not getattr(n, "deterministic", True)), None)
-
     def open(self, context: Context) -> "_CacheCursor":
         return _CacheCursor(self, context)
 
@@ -221,12 +217,16 @@ class _CacheCursor(Cursor[Cache]):
             return state
         if not isinstance(source.node, _Contents):
             return state | {"input": source}
-        if unordered := self.node.unordered_stage:
+        if unordered := next(filter(self._is_unordered, self.node.input.walk()), None):
             raise FailedPreconditionError(
                 f"Cannot save a place in stage {self.node}: a restore would fill it anew, and "
                 f"{unordered} would give another order. Leave out `deterministic=False`."
             )
         return state | {"served": source.position}
+
+    def _is_unordered(self, node: Node) -> bool:
+        parallel = getattr(node, "parallelism", None) is not None
+        return parallel and not self.context.scope.run.keeps_order(vars(node).get("deterministic"))
 
     def restore(self, state: State) -> None:
         store, origin = self.node.store, state["filled"]

@@ -172,6 +172,10 @@ class GroupByWindow(Keyed):
     window_size: int | Callable[[Any], Any]
     present: Present
 
+    @property
+    def size(self) -> Size:
+        return INFINITE if self.input.size == INFINITE else None
+
     def arguments(self) -> dict[str, Any]:
         return {} if callable(self.window_size) else {"window_size": self.window_size}
 
@@ -188,7 +192,7 @@ class ReduceWindows(FlatMap):
     @property
     def size(self) -> Size:
         """As in tf.data, the windows of an endless input are taken to give elements."""
-        return INFINITE if self.input.inputs[0].size == INFINITE else None
+        return INFINITE if self.input.size == INFINITE else None
 
 
 class _WindowsCursor(_KeyedCursor[GroupByWindow, tuple[int, list[int]]]):

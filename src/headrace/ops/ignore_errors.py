@@ -29,6 +29,11 @@ class IgnoreErrors(Unary):
 class _IgnoreErrorsCursor(UnaryCursor[IgnoreErrors]):
     steps = True
 
+    def __init__(self, node: IgnoreErrors, context: Context) -> None:
+        super().__init__(node, context)
+        self._ignored_tag = context.tag("ignored_errors")
+        self._read_tag = context.tag("read_errors")
+
     def pull(self, count: int) -> Chunk:
         while True:
             chunk = self.input.pull(count)
@@ -47,11 +52,10 @@ class _IgnoreErrorsCursor(UnaryCursor[IgnoreErrors]):
     def _record(self, failure: Failure) -> None:
         """A reader's failure may stand for any amount of lost data, so it is always logged."""
         node, error = self.node, failure.error
-        prefix = node.name or "IgnoreErrors"
         for recorder in self.context.scope.recorders:
-            recorder.count(f"{prefix}::ignored_errors", 1)
+            recorder.count(self._ignored_tag, 1)
             if failure.from_reader:
-                recorder.count(f"{prefix}::read_errors", 1)
+                recorder.count(self._read_tag, 1)
         if failure.from_reader or node.log_warning:
             text = " ".join([str(error), *getattr(error, "__notes__", ())])
             _log.warning("Stage %s ignored %s: %s", node, type(error).__name__, text)

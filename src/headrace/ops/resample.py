@@ -17,6 +17,7 @@ from headrace.core.seeds import Randomness, counters
 from headrace.core.spec import Spec
 from headrace.core.stage import Context, State
 from headrace.ops.calls import call
+from headrace.ops.draws import fractions
 from headrace.ops.enumerate import pairs
 from headrace.ops.sieve import SieveCursor
 
@@ -24,21 +25,6 @@ _PRIOR_COUNT = 10.0
 """An estimate of the input's shares starts as if each class had been seen this often."""
 
 _DRAWS_AHEAD = 1024
-
-
-def checked_shares(name: str, value: Any) -> tuple[float, ...]:
-    try:
-        shares = np.asarray(value, np.float64)
-    except (TypeError, ValueError):
-        shares = np.empty(0)
-    if shares.ndim != 1 or not (np.isfinite(shares).all() and shares.min(initial=0) >= 0):
-        shares = np.empty(0)
-    if not shares.any():
-        raise InvalidArgumentError(
-            f"`{name}` must hold one finite share for each class, none negative and not all 0, "
-            f"not {value!r}."
-        )
-    return tuple(shares.tolist())
 
 
 @frozen
@@ -124,11 +110,10 @@ class _ResampleCursor(SieveCursor[RejectionResample]):
             self._largest = max(self._ratios)
 
     def _draw(self, position: int) -> float:
-        """A number from 0 up to 1 that depends on the position alone."""
+        """A number between 0 and 1 that depends on the position alone."""
         block, index = divmod(position, _DRAWS_AHEAD)
         if block != self._draws_block:
-            words = self._key.words(counters(position - index, _DRAWS_AHEAD))
-            self._draws = ((words >> np.uint64(11)) * 2.0**-53).tolist()
+            self._draws = fractions(self._key, counters(position - index, _DRAWS_AHEAD)).tolist()
             self._draws_block = block
         return self._draws[index]
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.chunks import EMPTY, Batches, Chunk, Rows, Struct, Traced, concat, failed
+from headrace.core.chunks import EMPTY, Batches, Chunk, Rows, concat, failed
+from headrace.core.components import split
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.node import INFINITE, Observe, Size, Unary, frozen
 from headrace.core.spec import Spec
-from headrace.core.stacking import common_layout
 from headrace.core.stage import Context, UnaryCursor
 from headrace.core.structure import map_leaves
 from headrace.ops.detach import detached
@@ -132,15 +132,10 @@ class _WindowCursor(UnaryCursor[Window]):
 
     def _by_component(self, members: Chunk, path: str) -> Any:
         """As in tf.data, a window of containers is a container of windows."""
-        if isinstance(members, Traced):
-            members = members.records
         if isinstance(members, Batches):
             members = Rows(members.rows())
-        if isinstance(members, Struct):
-            layout, columns = members.layout, members.children
-        elif isinstance(members, Rows) and (found := common_layout(members.items, path)):
-            layout, columns = found, list(map(Rows, found.columns(members.items)))
-        else:
+        layout, columns = split(members, path)
+        if layout is None:
             return self.node.present(Members(members, site=self.node.site))
         paths = [path + layout.step(key) for key in layout.keys]
         return layout.build(map(self._by_component, columns, paths))
