@@ -46,6 +46,11 @@ def _bounds(span: slice, size: int | float) -> tuple[int, int, int | float]:
     return max(picked.start, 0), picked.step, picked.index(picked[-1]) + 1 if picked else 0
 
 
+def _run(plan: Node, start: int, count: int | float, name: str | None) -> Node:
+    """Consecutive elements, for which the input can be read in order, and ahead."""
+    return Take(Skip(plan, start), count, name=name)
+
+
 def _boundaries(fractions: Any, size: int) -> list[int]:
     """Where the parts of a split begin and end."""
     shares = checked_weights("fractions", fractions, None)
@@ -87,7 +92,7 @@ class AccessMethods(DatasetBase):
         if isinstance(index, slice):
             start, step, count = _bounds(index, reindex.indexable_size(self._plan, "Slicing"))
             if step == 1:
-                return wrap(Take(Skip(self._plan, start), count))
+                return self._reindexed(_run, start, count, name=None)
             return self._reindexed(reindex.Slice, start, step, count, name=None)
         if isinstance(index, list | range) or getattr(index, "ndim", 0) > 0:
             indices = index if isinstance(index, list | range) else np.asarray(index)
@@ -156,7 +161,7 @@ class AccessMethods(DatasetBase):
         seed = arguments.integer("seed", seed)
         if arguments.flag("shuffle", shuffle):
             return tuple(self._reindexed(reindex.Split, seed, *span, name=name) for span in spans)
-        return tuple(wrap(Take(Skip(self._plan, a), b - a, name=name)) for a, b in spans)
+        return tuple(self._reindexed(_run, a, b - a, name=name) for a, b in spans)
 
     def sample(
         self,
