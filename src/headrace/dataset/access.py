@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from fractions import Fraction
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, SupportsIndex, overload
@@ -21,7 +20,7 @@ from headrace.ops import reindex
 from headrace.ops.concatenate import Concatenate
 from headrace.ops.draws import checked_weights
 from headrace.ops.extent import Skip, Take
-from headrace.ops.indexable import Indexable
+from headrace.ops.indexable import on_indices
 
 if TYPE_CHECKING:
     from headrace.dataset import Dataset
@@ -70,11 +69,7 @@ class AccessMethods(DatasetBase):
     _first_epoch: Materialized | None = None
 
     def _reindexed(self, stage: Callable[..., Node], *args: Any, name: str | None) -> Dataset:
-        plan = self._plan
-        if isinstance(plan, Indexable):
-            # Reordering its indices instead lets it go on reading ahead, in parallel.
-            return wrap(replace(plan, input=stage(plan.input, *args, name=name)))
-        return wrap(stage(plan, *args, name=name))
+        return wrap(on_indices(self._plan, lambda plan: stage(plan, *args, name=name)))
 
     @overload
     def __getitem__(self, index: slice | Sequence[int] | NDArray[Any]) -> Dataset: ...
@@ -89,19 +84,22 @@ class AccessMethods(DatasetBase):
         >>> letters[-1], list(letters[::2]), list(letters[[3, 0, 3]])
         ('e', ['a', 'c', 'e'], ['d', 'a', 'd'])
         """
-        if isinstance(index, slice):
-            start, step, count = _bounds(index, reindex.indexable_size(self._plan, "Slicing"))
-            if step == 1:
-                return self._reindexed(_run, start, count, name=None)
-            return self._reindexed(reindex.Slice, start, step, count, name=None)
-        if isinstance(index, list | range) or getattr(index, "ndim", 0) > 0:
-            indices = index if isinstance(index, list | range) else np.asarray(index)
-            positions = positions_of(indices, reindex.indexable_size(self._plan, "Indexing"))
-            return self._reindexed(reindex.Select, positions, name=None)
+        if type(index) is not int:
+            if isinstance(index, slice):
+                return self._sliced(index)
+            if isinstance(index, list | range) or getattr(index, "ndim", 0) > 0:
+                positions = positions_of(index, reindex.indexable_size(self._plan, "Indexing"))
+                return self._reindexed(reindex.Select, positions, name=None)
         handle = self._first_epoch
-        if handle is None or not handle._has_current_seeds():
+        if handle is None or handle._is_stale():
             handle = self._first_epoch = self.materialize()
         return handle.get(index)
+
+    def _sliced(self, span: slice) -> Dataset:
+        start, step, count = _bounds(span, reindex.indexable_size(self._plan, "Slicing"))
+        if step == 1:
+            return self._reindexed(_run, start, count, name=None)
+        return self._reindexed(reindex.Slice, start, step, count, name=None)
 
     def materialize(self, epoch: int = 0) -> Materialized:
         """Opens one epoch for look-ups by index, from any thread. It computes nothing yet.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import weakref
 from collections.abc import Iterable
 from functools import cached_property
@@ -22,22 +23,24 @@ from headrace.core.scope import Scope
 from headrace.core.stage import Positions, Stage
 from headrace.dataset.base import wrap
 from headrace.ops.reindex import indexable_size
+from headrace.ops.sources import InMemory, row_reader
 
 
 def position_of(index: Any, size: int | float) -> int:
     """Checks an index. A negative one counts from the end."""
     number = index if type(index) is int else arguments.integer("index", index)
     position = number + size if number < 0 else number
-    if 0 <= position < min(size, 2**64):
+    if 0 <= position < size and position < 2**64:
         return int(position)
     dataset = "an infinite dataset" if size == INFINITE else f"a dataset of size {size}"
-    limit = " Positions end at 2**64 - 1." if 0 <= position < size and position != INFINITE else ""
+    limit = " Positions end at 2**64 - 1." if 0 <= position < size else ""
     raise OutOfRangeError(f"Index {number} is out of range for {dataset}.{limit}")
 
 
 def positions_of(indices: Iterable[Any], size: int | float) -> Positions:
     """As `position_of`, for a list or an array."""
-    if isinstance(indices, np.ndarray):
+    if hasattr(indices, "ndim"):
+        indices = np.asarray(indices)
         if indices.ndim != 1 or indices.dtype == bool:
             raise InvalidArgumentError(
                 f"Indices must be a 1-D array of integers, not {indices.dtype} of shape "
@@ -64,7 +67,11 @@ class Materialized:
         self._size = indexable_size(plan, "Indexing")
         self._plan = plan
         self._epoch = epoch
-        self._stage = Stage(plan, Scope.start(plan, epoch))
+        self._process = os.getpid()
+        scope = Scope.start(plan, epoch)
+        self._draws = list(scope.draws.items())
+        self._stage = Stage(plan, scope)
+        self._read_row = row_reader(plan.elements.lend()) if isinstance(plan, InMemory) else None
         self._finalizer = weakref.finalize(self, self._stage.close)
 
     @property
@@ -79,7 +86,10 @@ class Materialized:
 
     def get(self, index: int) -> Any:
         """Computes one element, or raises its exception. A negative index counts from the end."""
-        return self._rows(np.array([position_of(index, self._size)], np.uint64))[0]
+        position = position_of(index, self._size)
+        if self._read_row and not self._stage.context.cancelled:
+            return self._read_row(position)
+        return self._rows(np.array([position], np.uint64))[0]
 
     __getitem__ = get
 
@@ -109,10 +119,12 @@ class Materialized:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _has_current_seeds(self) -> bool:
-        """False once a restore has given an unseeded stage the seed of another process."""
-        draws = self._stage.context.scope.draws
-        return not draws or all(stage.seed == draw.seed for stage, draw in draws.items())
+    def _is_stale(self) -> bool:
+        """True in a forked child, and once a restore has replaced an unseeded stage's seed."""
+        for stage, draw in self._draws:
+            if stage.seed != draw.seed:
+                return True
+        return self._process != os.getpid()
 
     def _rows(self, positions: Positions) -> list[Any]:
         try:

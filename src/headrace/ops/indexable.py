@@ -6,13 +6,14 @@ It is a map over indices, so it runs in parallel as `map` does.
 import os
 import threading
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from headrace.core.chunks import END, Array, Chunk, Ownership, Rows
 from headrace.core.errors import FailedPreconditionError, InvalidArgumentError
-from headrace.core.node import Observe, frozen
+from headrace.core.node import Node, Observe, frozen
 from headrace.core.ownership import claim_each
 from headrace.core.stage import Context, Positions
 from headrace.core.structure import describe
@@ -103,6 +104,14 @@ class Indexable(Elementwise):
 
     def open(self, context: Context) -> "_IndexableCursor":
         return _IndexableCursor(self, context)
+
+
+def on_indices(plan: Node, pick: Callable[[Node], Node]) -> Node:
+    """Adds a stage that picks elements by position.
+
+    After `from_indexable` it picks the indices instead, so that the source still reads ahead.
+    """
+    return replace(plan, input=pick(plan.input)) if isinstance(plan, Indexable) else pick(plan)
 
 
 class _IndexableCursor(ElementwiseCursor[Indexable]):

@@ -1,5 +1,6 @@
 """Sources whose elements are in memory or follow from their position."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -192,6 +193,17 @@ class _InMemoryCursor(IndexedCursor[InMemory]):
 
     def gather(self, positions: Positions) -> Chunk:
         return self._take(self._elements, positions.view(np.int64))
+
+
+def row_reader(chunk: Chunk) -> Callable[[int], Any]:
+    """Gives single elements of a lent chunk, at a fraction of the cost of a chunk for each."""
+    if isinstance(chunk, Struct):
+        build, readers = chunk.layout.build, list(map(row_reader, chunk.children))
+        return lambda index: build([read(index) for read in readers])
+    if isinstance(chunk, Array) and chunk.array.dtype.kind in "biufc":
+        array = chunk.array
+        return array.__getitem__ if array.ndim == 1 else lambda index: array[index].copy()
+    return lambda index: chunk.slice(index, index + 1).rows()[0]
 
 
 def _specs(chunk: Chunk) -> Any:
