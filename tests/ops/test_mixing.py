@@ -187,3 +187,14 @@ def test_large_elements_are_mixed_without_touching_their_source():
 def test_bad_arguments(build, message):
     with pytest.raises(hr.InvalidArgumentError, match=message):
         build(labels(2))
+
+
+def test_a_checkpoint_holds_nothing_that_was_read_ahead():
+    things = [Dataset.from_list([object() for _ in range(size)]) for size in (3, 40, 200)]
+    for dataset in mix(things, seed=0), choose(things, Dataset.range(3).repeat(), False):
+        expected, iterator = list(dataset.iterator(epoch=0)), dataset.iterator(epoch=0)
+        for done in range(0, len(expected), 9):
+            restored = iter(dataset)
+            restored.load_state_dict(iterator.state_dict())
+            assert list(restored) == expected[done:]
+            assert results(iterator, 9) == expected[done : done + 9]

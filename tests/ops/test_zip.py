@@ -6,7 +6,7 @@ import pytest
 import headrace as hr
 
 from conformance import operator
-from support import Spy, fail_at, ints, outcomes, results
+from support import Spy, fail_at, ints, outcomes, results, write_records
 
 Dataset = hr.Dataset
 Pair = namedtuple("Pair", "left right")
@@ -63,3 +63,14 @@ def test_nothing_more_is_computed_after_the_end():
 def test_bad_arguments(build, message):
     with pytest.raises(hr.InvalidArgumentError, match=message):
         build(Dataset.range(3))
+
+
+def test_a_checkpoint_holds_no_records_that_were_read_ahead(tmp_path):
+    records = [b"%1000d" % number for number in range(500)]
+    stream = hr.TFRecordDataset(write_records(tmp_path / "data", records))
+    first, second = (iter(Dataset.zip(stream, stream)) for _ in range(2))
+    results(first, 100)
+    state = first.state_dict()
+    second.load_state_dict(state)
+    assert list(first) == list(second) == [(record, record) for record in records[100:]]
+    assert len(state["payload"]) < 1000

@@ -20,10 +20,11 @@ from headrace.core.errors import (
 )
 from headrace.core.node import INFINITE, Node
 from headrace.core.scope import Scope
-from headrace.core.stage import Positions, Stage
+from headrace.core.stage import Positions
 from headrace.dataset.base import wrap
 from headrace.ops.reindex import indexable_size
 from headrace.ops.sources import InMemory, row_reader
+from headrace.optimize import open_rewritten
 
 
 def position_of(index: Any, size: int | float) -> int:
@@ -70,7 +71,7 @@ class Materialized:
         self._process = os.getpid()
         scope = Scope.start(plan, epoch)
         self._draws = list(scope.draws.items())
-        self._stage = Stage(plan, scope)
+        self._stage = open_rewritten(plan, scope)
         self._read_row = row_reader(plan.elements.lend()) if isinstance(plan, InMemory) else None
         self._finalizer = weakref.finalize(self, self._stage.close)
 

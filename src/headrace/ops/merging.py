@@ -11,6 +11,7 @@ from headrace.core.errors import InvalidArgumentError
 from headrace.core.node import Node, Observe
 from headrace.core.spec import Spec
 from headrace.core.stacking import common_layout
+from headrace.core.stage import Stage
 
 Slots = NDArray[np.intp]
 
@@ -59,6 +60,33 @@ def merged(labels: Indices, fetch: Callable[[int, Slots], Chunk]) -> Chunk:
     if has_large_arrays(pieces[0]):
         pieces = [take_views(piece, np.arange(piece.length)) for piece in pieces]
     return concat(pieces).take(places)
+
+
+class Taken:
+    """What a cursor took from its inputs for its latest chunk, so that it can `rewind`.
+
+    A checkpoint then holds the inputs' positions, in place of the elements that were read ahead.
+    """
+
+    def __init__(self, length: int) -> None:
+        self._length = length
+        self._takings: list[tuple[Stage, Chunk, Slots]] = []
+
+    def note(self, stage: Stage, chunk: Chunk, slots: Slots) -> Chunk:
+        """`slots` says, in ascending order, which of the cursor's elements each one went into."""
+        if stage.node.silent:
+            self._takings.append((stage, chunk, slots))
+        else:  # Holding on to what a function returned would make it look shared, and be copied.
+            self._length = 0
+        return chunk
+
+    def give_back(self, count: int) -> bool:
+        if not 0 < count <= self._length:
+            return False
+        for stage, chunk, slots in self._takings:
+            stage.unread(chunk.slice(int(slots.searchsorted(self._length - count)), chunk.length))
+        self._length, self._takings = 0, []
+        return True
 
 
 def sharing(inputs: Sequence[Node]) -> list[int]:

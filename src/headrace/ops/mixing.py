@@ -16,7 +16,7 @@ from headrace.core.spec import Spec
 from headrace.core.stage import Context, Cursor, IndexedCursor, Positions, State, UnaryCursor
 from headrace.ops import draws
 from headrace.ops.calls import call_each
-from headrace.ops.merging import merged, merged_spec, sharing, slots_by_label
+from headrace.ops.merging import Slots, Taken, merged, merged_spec, sharing, slots_by_label
 from headrace.ops.reindex import RandomOrder
 from headrace.ops.schedule import Schedule
 from headrace.ops.sources import Source
@@ -68,8 +68,10 @@ class _ChooseCursor(Cursor[_C]):
         self.choices = context.open(node.choices, "choices")
         self.exhausted: set[int] = set()
         self._ends_after = 1 if node.stop_on_empty else len(self.inputs)
+        self._taken = Taken(0)
 
     def pull(self, count: int) -> Chunk:
+        self._taken = Taken(0)
         while len(self.exhausted) < self._ends_after:
             chunk = self.choices.pull(count)
             if not chunk.length:
@@ -81,12 +83,8 @@ class _ChooseCursor(Cursor[_C]):
                 return failed(self._checked(chunk.slice(0, 1).rows()[0]))
             if not served:
                 self._exhaust(int(choices[0]))
-                continue
-            choices = choices[:served]
-            if self.exhausted:
-                choices = choices[~np.isin(choices, list(self.exhausted))]
-            if len(choices):
-                return merged(choices, lambda index, slots: self.inputs[index].fill(len(slots)))
+            elif (elements := self._serve(chunk.slice(0, served), choices[:served])).length:
+                return elements
         return EMPTY
 
     def step(self) -> Any:
@@ -99,6 +97,9 @@ class _ChooseCursor(Cursor[_C]):
                     return element
                 self._exhaust(choice)
         return END
+
+    def rewind(self, count: int) -> bool:
+        return self._taken.give_back(count)
 
     def state(self) -> State:
         return {"inputs": [*self.inputs, self.choices], "exhausted": sorted(self.exhausted)}
@@ -145,12 +146,26 @@ class _ChooseCursor(Cursor[_C]):
                     limit = int(slots[available])
         return limit
 
+    def _serve(self, chunk: Chunk, choices: NDArray[np.intp]) -> Chunk:
+        """Meets the choices in `chunk`, except those of a dataset that has ended."""
+        live = ~np.isin(choices, list(self.exhausted)) if self.exhausted else choices >= 0
+        if not (count := np.count_nonzero(live)):
+            return EMPTY
+        taken = self._taken = Taken(count)
+        taken.note(self.choices, chunk, live.cumsum() - 1)
+
+        def fetch(index: int, slots: Slots) -> Chunk:
+            return taken.note(self.inputs[index], self.inputs[index].fill(len(slots)), slots)
+
+        return merged(choices[live], fetch)
+
 
 @frozen
 class Turns(RandomOrder, Source):
     """Endless choices with fixed weights."""
 
     kind = "mixing_order"
+    internal = True
 
     weights: draws.Floats
 

@@ -9,7 +9,7 @@ from headrace.core.chunks import EMPTY, END, Chunk, Failure, Struct, with_failur
 from headrace.core.node import Node, Observe, Size, frozen
 from headrace.core.stage import Context, Cursor, Positions, State
 from headrace.core.structure import Layout
-from headrace.ops.merging import sharing
+from headrace.ops.merging import Taken, sharing
 
 
 @frozen
@@ -52,7 +52,9 @@ def _joined(failures: list[Failure]) -> Failure:
     """An element has one slot, so its first failure speaks for the others."""
     first, *others = failures
     for other in others:
-        first.error.add_note(f"Another component of this element failed with {other.error!r}.")
+        note = f"Another component of this element failed with {other.error!r}."
+        if note not in getattr(first.error, "__notes__", ()):  # A cache replays its failures.
+            first.error.add_note(note)
     return Failure(first.error, from_reader=any(failure.from_reader for failure in failures))
 
 
@@ -63,12 +65,14 @@ class _ZipCursor(Cursor[Zip]):
         super().__init__(node, context)
         self.inputs = [context.open(plan, role) for role, plan in enumerate(node.components)]
         self._ended = False
+        self._taken = Taken(0)
 
     def pull(self, count: int) -> Chunk:
         for stage in self.inputs:
             if self._ended or not (count := min(count, stage.available(count))):
                 return EMPTY
-        return self._zipped([stage.fill(count) for stage in self.inputs])
+        self._taken, slots = Taken(count), np.arange(count)
+        return self._zipped([self._taken.note(s, s.fill(count), slots) for s in self.inputs])
 
     def step(self) -> Any:
         if self._ended:
@@ -89,6 +93,9 @@ class _ZipCursor(Cursor[Zip]):
     def seek(self, position: int) -> None:
         for stage in self.inputs:
             stage.seek(position)
+
+    def rewind(self, count: int) -> bool:
+        return self._taken.give_back(count)
 
     def state(self) -> State:
         return {"inputs": self.inputs, "ended": self._ended}
