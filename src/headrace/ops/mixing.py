@@ -149,7 +149,7 @@ class _ChooseCursor(Cursor[_C]):
     def _serve(self, chunk: Chunk, choices: NDArray[np.intp]) -> Chunk:
         """Meets the choices in `chunk`, except those of a dataset that has ended."""
         live = ~np.isin(choices, list(self.exhausted)) if self.exhausted else choices >= 0
-        if not (count := np.count_nonzero(live)):
+        if not (count := int(live.sum())):
             return EMPTY
         taken = self._taken = Taken(count)
         taken.note(self.choices, chunk, live.cumsum() - 1)
