@@ -9,16 +9,14 @@ import pytest
 
 import headrace as hr
 from headrace.core.sizing import nbytes
-from headrace.dataset.statistics import bytes_produced_stats, latency_stats, set_stats_aggregator
-from headrace.stats.aggregator import StatsAggregator
 
 from conformance import operator
 from support import fail_at, ints, results, write_records
 
 
 def recorded(dataset, prefix=""):
-    aggregator = StatsAggregator()
-    return dataset.apply(set_stats_aggregator(aggregator, prefix)), aggregator
+    aggregator = hr.StatsAggregator()
+    return dataset.apply(hr.set_stats_aggregator(aggregator, prefix)), aggregator
 
 
 def counts(aggregator):
@@ -27,17 +25,17 @@ def counts(aggregator):
 
 
 def timed(size=100, tag="latency"):
-    return hr.Dataset.range(size).apply(latency_stats(tag))
+    return hr.Dataset.range(size).apply(hr.latency_stats(tag))
 
 
-TestLatency = operator(lambda ds: recorded(ds.apply(latency_stats("a")))[0])
-TestBytes = operator(lambda ds: recorded(ds.apply(bytes_produced_stats("a")))[0])
+TestLatency = operator(lambda ds: recorded(ds.apply(hr.latency_stats("a")))[0])
+TestBytes = operator(lambda ds: recorded(ds.apply(hr.bytes_produced_stats("a")))[0])
 TestAggregatorAlone = operator(lambda ds: recorded(ds)[0])
 
 
 def test_count_and_bytes_are_exact_after_every_element():
     growing = hr.Dataset.range(100).map(lambda i: np.full(i, i, np.int64))
-    both = growing.apply(bytes_produced_stats("bytes")).apply(latency_stats("latency"))
+    both = growing.apply(hr.bytes_produced_stats("bytes")).apply(hr.latency_stats("latency"))
     dataset, aggregator = recorded(both)
     iterator = iter(dataset)
     for i in range(100):
@@ -69,7 +67,7 @@ def test_no_stage_reads_ahead_of_a_recording_stage(finish):
 def test_latency_is_in_microseconds_and_shared_among_a_pull():
     slow = hr.Dataset.range(8).map(lambda x: time.sleep(0.002) or x)
     for finish in (lambda ds: ds), (lambda ds: ds.batch(8)):
-        dataset, aggregator = recorded(finish(slow.apply(latency_stats("a"))))
+        dataset, aggregator = recorded(finish(slow.apply(hr.latency_stats("a"))))
         start = time.perf_counter()
         list(dataset)
         histogram = aggregator.histograms["a"]
@@ -101,10 +99,10 @@ _FORMS = {
 def test_bytes_do_not_depend_on_how_elements_travel(form, tmp_path):
     source = _FORMS[form](tmp_path)
     sizes = list(map(nbytes, source))
-    dataset, aggregator = recorded(source.apply(bytes_produced_stats("a")))
+    dataset, aggregator = recorded(source.apply(hr.bytes_produced_stats("a")))
     list(dataset)
     singly = aggregator.get_summary()
-    dataset, aggregator = recorded(source.apply(bytes_produced_stats("a")))
+    dataset, aggregator = recorded(source.apply(hr.bytes_produced_stats("a")))
     dataset.reduce(0, lambda state, _: state)
     assert aggregator.get_summary() == singly
     found = aggregator.histograms["a"]
@@ -120,7 +118,7 @@ def test_passes_accumulate():
 
 @pytest.mark.parametrize(("tag", "expected"), [("b", {"a": 100, "b": 100}), ("a", {"a": 200})])
 def test_two_stages(tag, expected):
-    dataset, aggregator = recorded(timed(tag="a").apply(latency_stats(tag)))
+    dataset, aggregator = recorded(timed(tag="a").apply(hr.latency_stats(tag)))
     list(dataset)
     assert counts(aggregator) == expected
 
@@ -136,14 +134,14 @@ def test_iterators_on_many_threads_share_an_aggregator():
 
 
 def test_elements_pass_without_an_aggregator():
-    dataset = timed().apply(bytes_produced_stats("bytes"))
+    dataset = timed().apply(hr.bytes_produced_stats("bytes"))
     assert ints(dataset) == ints(dataset.batch(100))[0] == list(range(100))
 
 
 def test_each_aggregator_gets_what_is_upstream_of_it():
     inner, near = recorded(timed(tag="a"), "near")
-    outer, far = recorded(inner.apply(latency_stats("b")), "far")
-    list(outer.apply(latency_stats("c")))
+    outer, far = recorded(inner.apply(hr.latency_stats("b")), "far")
+    list(outer.apply(hr.latency_stats("c")))
     assert counts(near) == {"near::a": 100}
     assert counts(far) == {"far::a": 100, "far::b": 100}
 
@@ -151,7 +149,7 @@ def test_each_aggregator_gets_what_is_upstream_of_it():
 def test_an_aggregator_set_twice_records_once_for_each_prefix():
     dataset, aggregator = recorded(timed())
     for prefix in "", "again":
-        dataset = dataset.apply(set_stats_aggregator(aggregator, prefix))
+        dataset = dataset.apply(hr.set_stats_aggregator(aggregator, prefix))
     list(dataset)
     assert counts(aggregator) == {"latency": 100, "again::latency": 100}
 
@@ -166,7 +164,7 @@ def test_inner_datasets_record(parallelism):
 
 def test_failures_are_not_elements():
     failing = hr.Dataset.range(10).map(fail_at(3, 4))
-    both = failing.apply(latency_stats("a")).apply(bytes_produced_stats("b"))
+    both = failing.apply(hr.latency_stats("a")).apply(hr.bytes_produced_stats("b"))
     for view in both, both.batch(4):
         dataset, aggregator = recorded(view)
         results(dataset)
@@ -185,7 +183,7 @@ def test_random_access_is_kept_and_records_only_what_is_read():
 def test_no_element_is_recorded_twice_across_checkpoints(finish, stream):
     source = hr.Dataset.from_generator(lambda: range(30)) if stream else hr.Dataset.range(30)
     # A failure leaves the elements of an unfinished batch waiting, already recorded.
-    source = source.map(fail_at(6, 17)).apply(latency_stats("a"))
+    source = source.map(fail_at(6, 17)).apply(hr.latency_stats("a"))
     dataset, aggregator = recorded(finish(source))
     state = iter(dataset).state_dict()
     while True:
@@ -216,7 +214,7 @@ def test_a_copied_pipeline_has_its_own_aggregator():
 def test_memory_does_not_grow_with_the_elements():
     def kept(size):
         blobs = hr.Dataset.range(size).map(lambda i: bytes(int(i) % 1000))
-        dataset, aggregator = recorded(blobs.apply(bytes_produced_stats("a")))
+        dataset, aggregator = recorded(blobs.apply(hr.bytes_produced_stats("a")))
         tracemalloc.start()
         try:
             assert sum(1 for _ in dataset) == aggregator.histograms["a"].count
@@ -228,7 +226,7 @@ def test_memory_does_not_grow_with_the_elements():
     assert kept(20_000) < kept(1000) + 10_000
 
 
-@pytest.mark.parametrize("stage", [latency_stats, bytes_produced_stats])
+@pytest.mark.parametrize("stage", [hr.latency_stats, hr.bytes_produced_stats])
 @pytest.mark.parametrize("tag", ["", None, b"a", 3, "\ud800"])
 def test_a_bad_tag_is_refused(stage, tag):
     with pytest.raises(hr.InvalidArgumentError, match="`tag` must be text that is not empty"):
@@ -236,20 +234,20 @@ def test_a_bad_tag_is_refused(stage, tag):
 
 
 def test_bad_arguments_are_refused():
-    for wrong in None, {}, StatsAggregator:
+    for wrong in None, {}, hr.StatsAggregator:
         with pytest.raises(hr.InvalidArgumentError, match=r"instance of hr\.StatsAggregator"):
-            set_stats_aggregator(wrong)
+            hr.set_stats_aggregator(wrong)
     with pytest.raises(hr.InvalidArgumentError, match="`prefix`"):
-        set_stats_aggregator(StatsAggregator(), None)
+        hr.set_stats_aggregator(hr.StatsAggregator(), None)
     with pytest.raises(hr.InvalidArgumentError, match="must be a Dataset, not list"):
-        latency_stats("a")([1])
+        hr.latency_stats("a")([1])
 
 
 def test_a_tag_holds_one_kind_of_value():
     clash = "'a' is used for both a histogram of (bytes|microseconds) and a histogram of"
     with pytest.raises(hr.InvalidArgumentError, match=clash):
-        recorded(timed(tag="a").apply(bytes_produced_stats("a")))
+        recorded(timed(tag="a").apply(hr.bytes_produced_stats("a")))
     inner = hr.Dataset.range(1, 3).flat_map(lambda size: timed(size, "a"))
-    dataset, _ = recorded(inner.apply(bytes_produced_stats("a")))
+    dataset, _ = recorded(inner.apply(hr.bytes_produced_stats("a")))
     with pytest.raises(hr.InvalidArgumentError, match=clash):
         list(dataset)

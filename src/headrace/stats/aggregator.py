@@ -4,14 +4,22 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
 from headrace.core.errors import InvalidArgumentError
+from headrace.stats import prometheus
 from headrace.stats.histogram import Histogram
 from headrace.stats.summary import encode_summary
+from headrace.stats.views import Viewable
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from headrace.stats.markup import Markup
 
 # One lock for all aggregators, which leaves them picklable, and safe to use after a fork.
 _LOCK = threading.RLock()
@@ -21,15 +29,14 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-class StatsAggregator:
+class StatsAggregator(Viewable):
     """Adds up statistics by tag, over epochs, iterators and threads, in bounded memory.
 
-    `histograms`, `scalars` and `counters` each give a snapshot.
+    `histograms`, `scalars` and `counters` each give a snapshot. It prints as a table.
 
-    >>> from headrace.dataset.statistics import bytes_produced_stats, set_stats_aggregator
-    >>> aggregator = StatsAggregator()
-    >>> words = hr.Dataset.from_list(["a", "bcd"]).apply(bytes_produced_stats("size"))
-    >>> list(words.apply(set_stats_aggregator(aggregator)))
+    >>> aggregator = hr.StatsAggregator()
+    >>> words = hr.Dataset.from_list(["a", "bcd"]).apply(hr.bytes_produced_stats("size"))
+    >>> list(words.apply(hr.set_stats_aggregator(aggregator)))
     ['a', 'bcd']
     >>> aggregator.histograms["size"]
     Histogram(count=2, sum=4, min=1, max=3)
@@ -60,6 +67,23 @@ class StatsAggregator:
     def get_summary(self) -> bytes:
         """A serialized TensorBoard `Summary`, in which counters appear as scalars."""
         return encode_summary(self.histograms, self.scalars | self.counters)
+
+    def to_dict(self) -> dict[str, Any]:
+        histograms = {tag: histogram.to_dict() for tag, histogram in self.histograms.items()}
+        return {"histograms": histograms, "scalars": self.scalars, "counters": self.counters}
+
+    def collect(self) -> Iterator[Any]:
+        return prometheus.aggregator_metrics(self)
+
+    def __rich__(self) -> RenderableType:
+        from headrace.stats import terminal
+
+        return terminal.aggregator_view(self)
+
+    def _sections(self) -> Iterator[Markup]:
+        from headrace.stats import report
+
+        return report.aggregator_sections(self)
 
     def _claim(self, tag: str, kind: str) -> None:
         if (known := self._kinds.setdefault(tag, kind)) != kind:

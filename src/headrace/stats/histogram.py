@@ -105,9 +105,18 @@ class Histogram:
         for low, high, count in self.buckets():
             if rank <= count:
                 low, high = max(low, self.min), min(high, self.max)
-                return low + (high - low) * rank / count
+                # The bucket above zero ends at 1e-12, so what it holds is zeros.
+                return low and low + (high - low) * rank / count
             rank -= count
         return self.max
+
+    def to_dict(self) -> dict[str, Any]:
+        names = "unit", "count", "sum", "min", "max", "mean"
+        return {
+            **{name: getattr(self, name) for name in names},
+            "percentiles": {str(q): self.percentile(q) for q in (50, 90, 99)},
+            "buckets": [bucket._asdict() for bucket in self.buckets()],
+        }
 
     def __repr__(self) -> str:
         return (

@@ -1,7 +1,24 @@
 """A profile: a snapshot of what each stage of a running pipeline has done."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
 from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from headrace.stats import cells, prometheus
+from headrace.stats.summary import encode_summary
+from headrace.stats.trace import trace_events
+from headrace.stats.views import Viewable
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from headrace.stats.markup import Markup
 
 
 @dataclass(frozen=True)
@@ -68,6 +85,11 @@ class Diagnosis:
     speedup: float
     """An estimate of how many times faster the loop would then run."""
 
+    @property
+    def blames_the_pipeline(self) -> bool:
+        """If not, `stage` is merely the slowest of stages that all keep up."""
+        return self.cause is not Cause.SLOW_CONSUMER
+
 
 @dataclass(frozen=True)
 class Span:
@@ -80,8 +102,10 @@ class Span:
     elements: int
 
 
-@dataclass(frozen=True)
-class Profile:
+@dataclass(frozen=True, repr=False)
+class Profile(Viewable):
+    """What `Iterator.profile` and `Dataset.profile` give. It prints as a table."""
+
     stages: tuple[StageProfile, ...]
     """Depth first from the output, so each stage comes before its inputs."""
 
@@ -97,3 +121,44 @@ class Profile:
     @property
     def bottleneck(self) -> StageProfile:
         return self.diagnosis.stage
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields. The diagnosis gives its stage as an index into `stages`."""
+        index = [stage is self.bottleneck for stage in self.stages].index(True)
+        diagnosis = {**vars(self.diagnosis), "stage": index, "cause": str(self.diagnosis.cause)}
+        return {
+            "elements": self.elements,
+            "seconds": self.seconds,
+            "diagnosis": diagnosis,
+            "stages": list(map(asdict, self.stages)),
+            "spans": list(map(asdict, self.spans)),
+        }
+
+    def get_summary(self) -> bytes:
+        numbers = {
+            "input/wait_share": self.diagnosis.wait_share,
+            "input/elements_per_second": self.elements / self.seconds if self.seconds else 0,
+        }
+        for index, stage in enumerate(self.stages):
+            numbers[f"input_self_seconds/{index}_{cells.printable(stage.name)}"] = stage.self_time
+        return encode_summary({}, numbers)
+
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """Writes each stage's latest calls as a trace, to open at https://ui.perfetto.dev.
+
+        >>> hr.Dataset.range(100).batch(10).profile().save_trace(tmp_path / "trace.json")
+        """
+        Path(path).write_text(json.dumps({"traceEvents": trace_events(self)}))
+
+    def collect(self) -> Iterator[Any]:
+        return prometheus.profile_metrics(self)
+
+    def __rich__(self) -> RenderableType:
+        from headrace.stats import terminal
+
+        return terminal.ProfileView(self)
+
+    def _sections(self) -> Iterator[Markup]:
+        from headrace.stats import report
+
+        return report.profile_sections(self)

@@ -1,0 +1,35 @@
+"""What recording costs on clicks. The target is a loss of under 10%."""
+
+from functools import partial
+
+from benchmarks.job import Job
+from benchmarks.jobs.clicks import Clicks
+
+_CLICKS = Clicks()
+
+
+def _recording(dataset):
+    import headrace as hr
+
+    return dataset.apply(hr.latency_stats("latency")).apply(hr.bytes_produced_stats("bytes"))
+
+
+def _recorded(files, each_record):
+    import headrace as hr
+
+    records = hr.TFRecordDataset(files)
+    if each_record:
+        records = _recording(records)
+    batches = records.batch(_CLICKS.batch_size).parse_example(_CLICKS.features())
+    if not each_record:
+        batches = _recording(batches)
+    return batches.prefetch().apply(hr.set_stats_aggregator(hr.StatsAggregator()))
+
+
+_CONTENDERS = {
+    "headrace, recording batches": partial(_recorded, each_record=False),
+    "headrace, recording records": partial(_recorded, each_record=True),
+    "unrecorded headrace": _CLICKS.as_stage,
+}
+
+JOBS = [Job("clicks-recorded", _CLICKS.records, _CLICKS.files, _CONTENDERS, target=0.9)]
