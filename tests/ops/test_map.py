@@ -27,11 +27,18 @@ TestRandomMap = operator(lambda ds: ds.random_map(noisy, seed=1))
 TestRandomMapOnThreads = operator(
     lambda ds: ds.random_map(noisy, 1, num_parallel_calls=2).repeat(2)
 )
+TestProcesses = operator(lambda ds: ds.map(scale, executor="process"))
+TestSeededGlobals = operator(
+    lambda ds: ds.map(
+        lambda e: e["x"] + np.random.rand(), executor="process", seed_globals=True, seed=0
+    )
+)
 
 
+@pytest.mark.parametrize("executor", ["thread", "process"])
 @pytest.mark.parametrize("workers", [None, 3, hr.AUTOTUNE])
-def test_an_exception_keeps_its_type_traceback_and_place(workers):
-    found = results(hr.Dataset.range(6).map(fail_at(3), workers, name="picky"))
+def test_an_exception_keeps_its_type_traceback_and_place(workers, executor):
+    found = results(hr.Dataset.range(6).map(fail_at(3), workers, executor=executor, name="picky"))
     error = found.pop(3)
     assert (type(error), found) == (KeyError, [0, 1, 2, 4, 5])
     assert "raise error(int(x))" in "".join(traceback.format_exception(error))
@@ -39,9 +46,10 @@ def test_an_exception_keeps_its_type_traceback_and_place(workers):
     assert error.__notes__[0].endswith("at element 3.")
 
 
+@pytest.mark.parametrize("executor", ["thread", "process"])
 @pytest.mark.parametrize("finish", [lambda ds: ds, lambda ds: ds.prefetch(9)])
-def test_stop_iteration_and_index_error_are_not_the_end(finish):
-    stopping = finish(hr.Dataset.range(3).map(fail_at(1, error=StopIteration)))
+def test_stop_iteration_and_index_error_are_not_the_end(finish, executor):
+    stopping = finish(hr.Dataset.range(3).map(fail_at(1, error=StopIteration), executor=executor))
     assert ints(stopping) == [0, hr.Error, 2]
     assert isinstance(results(stopping)[1].__cause__, StopIteration)
     assert ints(finish(hr.Dataset.range(3).map(fail_at(1, error=IndexError)))) == [0, IndexError, 2]
@@ -141,3 +149,39 @@ def test_random_numbers_follow_the_position_before_sharding():
 def test_the_generator_can_spawn():
     spawned = hr.Dataset.range(3).random_map(lambda x, rng: rng.spawn(1)[0].random(), seed=0)
     assert len(set(spawned)) == 3
+
+
+def test_random_numbers_do_not_depend_on_the_executor():
+    def draws(executor):
+        def inner(_):
+            first = hr.Dataset.range(12).shard(2, 1).random_map(lambda x, rng: rng.random(), 0)
+            return first.random_map(lambda x, rng: (x, rng.random()), 0, executor=executor)
+
+        return list(hr.Dataset.range(2).flat_map(inner).repeat(2).iterator(epoch=3))
+
+    assert draws("process") == draws("thread")
+
+
+def test_a_vectorized_function_runs_in_processes():
+    doubled = hr.Dataset.range(99).map(lambda x: x[:] * 2, vectorized=True, executor="process")
+    assert list(doubled) == list(range(0, 198, 2))
+
+
+@pytest.mark.parametrize(
+    ("options", "problem"),
+    [
+        ({"executor": "ray"}, "`executor` must be one of 'thread', 'process', not 'ray'"),
+        ({"seed_globals": True}, 'needs `executor="process"`'),
+        ({"executor": "process", "seed_globals": 1}, "`seed_globals` must be True or False"),
+        ({"executor": "process", "seed_globals": True, "seed": 0.5}, "`seed` must be an integer"),
+    ],
+)
+@pytest.mark.parametrize("method", [hr.Dataset.map, hr.Dataset.random_map])
+def test_wrong_executor_options_are_refused(method, options, problem):
+    with pytest.raises(hr.InvalidArgumentError, match=problem):
+        method(hr.Dataset.range(3), abs, **options)
+
+
+def test_a_seed_that_would_do_nothing_is_refused():
+    with pytest.raises(hr.InvalidArgumentError, match="no effect without `seed_globals=True`"):
+        hr.Dataset.range(3).map(abs, seed=0)

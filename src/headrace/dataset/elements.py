@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from headrace.core import arguments
 from headrace.core.arguments import AUTOTUNE
+from headrace.core.errors import InvalidArgumentError
 from headrace.core.seeds import Randomness
 from headrace.dataset.base import DatasetBase, PlanMaker, plan_of, wrap
 from headrace.formats.example.features import Feature
 from headrace.formats.example.parser import checked_features
+from headrace.ops.elementwise import EXECUTORS
 from headrace.ops.filter import Filter
 from headrace.ops.interleave import DEFAULT_CYCLE_LENGTH, MAX_CYCLE_LENGTH, FlatMap, Interleave
 from headrace.ops.map import Map, RandomMap
@@ -23,6 +26,26 @@ if TYPE_CHECKING:
 def parallel_options(num_parallel_calls: Any, deterministic: Any) -> tuple[int | None, bool]:
     ordered = arguments.flag("deterministic", deterministic, default=True)
     return arguments.parallelism(num_parallel_calls), ordered
+
+
+def executor_options(executor: Any, seed_globals: Any, seed: Any) -> dict[str, Any]:
+    """The keyword arguments of an `Elementwise` node. `seed` is only for `seed_globals`."""
+    executor = arguments.choice("executor", executor, EXECUTORS)
+    if executor == "process" and os.name != "posix":
+        raise InvalidArgumentError('`executor="process"` needs Linux or macOS.')
+    if not arguments.flag("seed_globals", seed_globals):
+        if seed is not None:
+            raise InvalidArgumentError(
+                "`seed` has no effect without `seed_globals=True`. To give a function a seeded "
+                "generator, use `random_map`."
+            )
+        return {"executor": executor}
+    if executor == "thread":
+        raise InvalidArgumentError(
+            '`seed_globals=True` needs `executor="process"`, since threads share the global '
+            "random generators with each other and with the training loop."
+        )
+    return {"executor": executor, "global_seeds": Randomness(arguments.seed(seed))}
 
 
 def cycle_length_of(name: str, value: Any) -> int:
@@ -44,6 +67,9 @@ class ElementMethods(DatasetBase):
         deterministic: bool | None = None,
         *,
         vectorized: bool = False,
+        executor: str = "thread",
+        seed_globals: bool = False,
+        seed: int | None = None,
         name: str | None = None,
     ) -> Dataset:
         """Applies a function to each element. A plain tuple is spread over its arguments.
@@ -51,13 +77,18 @@ class ElementMethods(DatasetBase):
         `num_parallel_calls` is a number of threads, or `hr.AUTOTUNE`. A `vectorized` function gets
         and returns a batch of any size, and must treat each of its elements on its own.
 
+        `executor="process"` runs the function in worker processes, by default one for each core.
+        There, `seed_globals` seeds `random`, NumPy and PyTorch before each call, from `seed`, the
+        epoch and the element's position.
+
         >>> list(hr.Dataset.from_list([(1, 2), (3, 4)]).map(lambda a, b: a + b))
         [3, 7]
         """
         options = parallel_options(num_parallel_calls, deterministic)
         function = arguments.function("map_func", map_func)
         vectorized = arguments.flag("vectorized", vectorized)
-        return wrap(Map(self._plan, *options, function, vectorized, name=name))
+        where = executor_options(executor, seed_globals, seed)
+        return wrap(Map(self._plan, *options, function, vectorized, name=name, **where))
 
     def random_map(
         self,
@@ -66,6 +97,8 @@ class ElementMethods(DatasetBase):
         num_parallel_calls: int | None = None,
         deterministic: bool | None = None,
         *,
+        executor: str = "thread",
+        seed_globals: bool = False,
         name: str | None = None,
     ) -> Dataset:
         """As `map`, with a NumPy `Generator` as the function's last argument.
@@ -78,8 +111,9 @@ class ElementMethods(DatasetBase):
         """
         options = parallel_options(num_parallel_calls, deterministic)
         function = arguments.function("map_func", map_func)
-        seeds = Randomness(arguments.seed(seed))
-        return wrap(RandomMap(self._plan, *options, function, seeds, name=name))
+        where = executor_options(executor, seed_globals, seed if seed_globals else None)
+        seeds = where.get("global_seeds") or Randomness(arguments.seed(seed))
+        return wrap(RandomMap(self._plan, *options, function, seeds, name=name, **where))
 
     def filter(
         self, predicate: Callable[..., Any], name: str | None = None, *, vectorized: bool = False

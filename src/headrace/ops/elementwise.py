@@ -1,38 +1,112 @@
-"""The base of the stages that compute each element from one input element, on threads or not."""
+"""The base of the stages that compute each element from one input element, in parallel or not."""
 
-from functools import partial
-from typing import Any, TypeVar
+from dataclasses import field, replace
+from functools import cached_property, partial
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from headrace.core.arguments import AUTOTUNE
 from headrace.core.chunks import Chunk, concat
-from headrace.core.node import OneToOne, frozen
-from headrace.core.seeds import counters
+from headrace.core.node import Node, Numbering, OneToOne, frozen
+from headrace.core.scope import Scope
+from headrace.core.seeds import Key, Randomness, counters
 from headrace.core.stage import Context, Positions
+from headrace.ops.detached import StandIn, program_of
 from headrace.runtime.background import BackgroundCursor
+from headrace.runtime.processes.pace import ProcessWindow, processes_for
+from headrace.runtime.processes.remote import Deferred, RemoteStage
 from headrace.runtime.readahead import ReadAhead
 from headrace.runtime.team import team_for
 from headrace.runtime.threads import Task
+
+EXECUTORS = ("thread", "process")
 
 
 @frozen
 class Elementwise(OneToOne):
     parallelism: int | None
     deterministic: bool
+    executor: str = field(default="thread", kw_only=True)
+
+    global_seeds: Randomness | None = field(default=None, kw_only=True)
+    """Set if workers are to seed the global random generators for each element."""
+
+    fused: bool = field(default=False, kw_only=True)
+    """Whether this stage's workers run its input's function as well, where they can."""
+
+    def can_share_workers_with(self, other: Node) -> bool:
+        return (
+            isinstance(other, Elementwise)
+            and self.executor == other.executor == "process"
+            and (self.parallelism or AUTOTUNE) == (other.parallelism or AUTOTUNE)
+        )
+
+    def remarks(self) -> list[str]:
+        if self.fused:
+            return [f"runs in the same worker processes as {self.input}"]
+        return ["runs in worker processes"] if self.executor == "process" else []
+
+    @property
+    def randomness(self) -> Randomness | None:
+        return self.global_seeds
+
+    @cached_property
+    def ordinal(self) -> int:
+        """Keeps apart the streams of successive random maps that were given the same seed."""
+        return sum(isinstance(n, Elementwise) and bool(n.randomness) for n in self.input.walk())
+
+    def key(self, scope: Scope) -> Key:
+        """The stream of a stage that has `randomness`. Index it by `unsharded` positions."""
+        assert self.randomness
+        return scope.key(self.randomness, "random_map").child(self.ordinal, scope.lineage)
+
+    @cached_property
+    def numbering(self) -> Numbering:
+        return self.input.numbering
+
+    def unsharded(self, positions: Positions) -> Positions:
+        stride, offset = (np.uint64(n % 2**64) for n in self.numbering)
+        return positions * stride + offset
+
+    def arguments(self) -> dict[str, Any]:
+        return {"seed": self.randomness.given_seed} if self.randomness else {}
+
+    def detached(self) -> Self:
+        """The stage as a worker gets it: serial, and without the plan upstream."""
+        stand_in = StandIn(self.numbering)
+        node = replace(self, input=stand_in, parallelism=None, executor="thread")
+        vars(node)["ordinal"] = self.ordinal
+        return node
 
 
 _E = TypeVar("_E", bound=Elementwise)
 
 
 class ElementwiseCursor(BackgroundCursor[_E]):
+    """With worker processes, each of them opens a cursor of its own, and calls its `compute`."""
+
+    _remote: RemoteStage | None = None
+
     def __init__(self, node: _E, context: Context) -> None:
         super().__init__(node, context)
-        if node.parallelism is not None:
+        self._workers = node.parallelism
+        team = None
+        if node.executor == "process":
+            asked = node.parallelism or AUTOTUNE
+            self._workers = processes_for(context, asked)
+            self._remote = RemoteStage(context, program_of(node, context.scope), self._workers)
+            team = team_for(context, asked, partial(ProcessWindow, context, asked))
+        elif node.parallelism is not None:
             team = team_for(context, node.parallelism)
+        if team:
             self.ahead = ReadAhead(
                 context, self.input, team, self._run_from, ordered=node.deterministic
             )
+        if node.fused and node.can_share_workers_with(node.input):
+            # The input stays a stage, with its own position and state, but leaves its work undone.
+            assert isinstance(self.input.cursor, ElementwiseCursor)
+            self.input.cursor.ahead = None
 
     def compute(self, chunk: Chunk, positions: Positions) -> Chunk:
         """Gives a result or a failure for each good element. Threads may call it at once."""
@@ -45,7 +119,9 @@ class ElementwiseCursor(BackgroundCursor[_E]):
         return self._run_from(self.input.pull(count), start)
 
     def gather(self, positions: Positions) -> Chunk:
-        workers = self.node.parallelism or 1
+        if self._remote and not self.ahead:
+            return self._apply(self.input.gather(positions), positions)
+        workers = self._workers or 1
         if workers == AUTOTUNE or len(positions) == 1:
             workers = 1
         first, *others = np.array_split(positions, min(workers, len(positions)))
@@ -58,16 +134,30 @@ class ElementwiseCursor(BackgroundCursor[_E]):
     def rewind(self, count: int) -> bool:
         return not self.ahead and self.input.rewind(count)
 
+    def cancel(self) -> None:
+        super().cancel()
+        if self._remote:
+            self._remote.cancel()
+
+    def close(self, deadline: float) -> None:
+        super().close(deadline)
+        if self._remote:
+            self._remote.close(deadline)
+
     def _gather_here(self, positions: Positions) -> Chunk:
         pieces: list[Any] = []
         while len(positions):
             # Inputs may be far larger than results, so they come a request at a time.
             share, positions = np.split(positions, [self.input.meter.request_limit])
-            chunk = self.input.gather(share)
-            pieces.append(chunk.refill(self.compute(chunk, share)))
+            pieces.append(self._apply(self.input.gather(share), share))
         return concat(pieces)
 
     def _run_from(self, chunk: Chunk, start: int) -> Chunk:
         if not chunk.length:
             return chunk
-        return chunk.refill(self.compute(chunk, counters(start, chunk.length)))
+        return self._apply(chunk, counters(start, chunk.length))
+
+    def _apply(self, chunk: Chunk, positions: Positions) -> Chunk:
+        if self._remote is None:
+            return chunk.refill(self.compute(chunk, positions))
+        return self._remote.run(chunk, positions) if self.ahead else Deferred(self._remote, chunk)

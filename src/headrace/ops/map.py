@@ -1,10 +1,8 @@
 """`map` and `random_map`: a user's function on each element."""
 
 from collections.abc import Callable
-from functools import cached_property
-from typing import Any
-
-import numpy as np
+from dataclasses import replace
+from typing import Any, Self
 
 from headrace.core.chunks import Chunk, Marker, from_batch
 from headrace.core.errors import InvalidArgumentError
@@ -14,6 +12,7 @@ from headrace.core.seeds import Randomness
 from headrace.core.stage import Context, Positions
 from headrace.ops.calls import Shortcut, call, call_each, call_on_runs
 from headrace.ops.elementwise import Elementwise, ElementwiseCursor
+from headrace.runtime.processes.remote import good_positions
 
 
 @frozen
@@ -30,6 +29,15 @@ class Map(Elementwise):
 
     def spec(self, observe: Observe) -> Any:
         return observe(self)
+
+    def remarks(self) -> list[str]:
+        if self.shortcut and self.executor == "thread":
+            return [self.shortcut.remark()]
+        return super().remarks()
+
+    def detached(self) -> Self:
+        """A shortcut belongs to the process that proved it."""
+        return Elementwise.detached(replace(self, shortcut=None))
 
     def open(self, context: Context) -> ElementwiseCursor[Any]:
         return (_VectorizedCursor if self.vectorized else _MapCursor)(self, context)
@@ -91,16 +99,8 @@ class RandomMap(Elementwise):
     def randomness(self) -> Randomness:
         return self.seeds
 
-    @cached_property
-    def ordinal(self) -> int:
-        """Keeps apart the streams of successive random maps that were given the same seed."""
-        return sum(isinstance(node, RandomMap) for node in self.input.walk())
-
     def spec(self, observe: Observe) -> Any:
         return observe(self)
-
-    def arguments(self) -> dict[str, Any]:
-        return {"seed": self.seeds.given_seed}
 
     def open(self, context: Context) -> ElementwiseCursor[Any]:
         return _RandomMapCursor(self, context)
@@ -109,13 +109,10 @@ class RandomMap(Elementwise):
 class _RandomMapCursor(ElementwiseCursor[RandomMap]):
     def __init__(self, node: RandomMap, context: Context) -> None:
         super().__init__(node, context)
-        scope = context.scope
-        self._key = scope.key(node.seeds, "random_map").child(node.ordinal, scope.lineage)
-        self._stride, self._offset = (np.uint64(n % 2**64) for n in node.numbering)
+        self._key = node.key(context.scope)
 
     def compute(self, chunk: Chunk, positions: Positions) -> Chunk:
-        good = np.delete(positions, list(chunk.failures)) if chunk.failures else positions
-        generators = self._key.generators(good * self._stride + self._offset)
+        generators = self._key.generators(self.node.unsharded(good_positions(chunk, positions)))
         arguments = (
             (*element, rng) if type(element) is tuple else (element, rng)
             for element, rng in zip(chunk.good.iter_rows(), generators, strict=True)

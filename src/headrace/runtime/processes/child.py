@@ -1,0 +1,54 @@
+"""The main function of a worker process."""
+
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+
+import numpy as np
+
+from headrace.runtime.processes.channel import Channel
+from headrace.runtime.processes.host import Host
+from headrace.runtime.processes.worker import NUMBER
+
+
+def main(control: int, lifeline: int, requests: int, replies: int, *memory: int) -> None:
+    # Ctrl-C is the parent's to act on. `SIG_IGN` would be inherited by the function's subprocesses.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    _keep_private([control, lifeline, requests, replies, *memory])
+    _keep_freed_memory()
+    host, channel = Host(), Channel(requests, replies, *memory)
+    threading.Thread(target=_obey, args=(control, host), daemon=True).start()
+    with suppress(EOFError, BrokenPipeError):
+        while True:
+            reply = host.answer(channel.receive())
+            for stream in sys.stdout, sys.stderr:
+                with suppress(AttributeError, OSError, ValueError):
+                    stream.flush()
+            channel.send(reply)
+            del reply
+
+
+def _keep_private(descriptors: list[int]) -> None:
+    """The parent learns of a death when the pipes close, so no other process may hold them."""
+
+    def close() -> None:
+        while descriptors:
+            os.close(descriptors.pop())
+
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    os.register_at_fork(after_in_child=close)
+
+
+def _keep_freed_memory() -> None:
+    """glibc gives freed memory back at once, to fault it in again, until it frees a large block."""
+    np.empty(31 * 1024 * 1024, np.uint8)
+
+
+def _obey(control: int, host: Host) -> None:
+    """Forgets each program that the parent names, and ends the process if the parent is gone."""
+    while number := os.read(control, NUMBER.size):
+        host.forget(*NUMBER.unpack(number))
+    os._exit(1)

@@ -1,0 +1,165 @@
+"""The process's workers. One is lent for a piece of work at a time, and belongs to no iterator."""
+
+import atexit
+import itertools
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from time import monotonic, sleep
+
+from headrace.core.errors import Cancelled
+from headrace.core.stage import GRACE_SECONDS
+from headrace.runtime.processes.worker import Worker
+
+IDLE_SECONDS = 30.0
+
+
+@dataclass(eq=False)
+class Ticket:
+    """Stands for one program, in every worker that loads it."""
+
+    number: int = field(default_factory=itertools.count().__next__)
+    imports: Mapping[str, object] = field(default_factory=dict)
+    """The version of each module that it needs."""
+
+    cancelled: bool = False
+
+
+@dataclass(eq=False)
+class Seat:
+    """A worker, and what the pool knows of it."""
+
+    worker: Worker
+    loaded: set[Ticket] = field(default_factory=set)
+    imports: dict[str, object] = field(default_factory=dict)
+    running: Sequence[Ticket] = ()
+    idle_since: float = 0.0
+
+    def is_stale_for(self, ticket: Ticket) -> bool:
+        """Whether the parent has reloaded a module since the worker imported it."""
+        return any(self.imports.get(name, new) is not new for name, new in ticket.imports.items())
+
+
+class Pool:
+    _watched: bool
+
+    def __init__(self) -> None:
+        self._seats: list[Seat] = []
+        self._start_afresh()
+
+    @contextmanager
+    def lend(self, tickets: Sequence[Ticket]) -> Iterator[Seat]:
+        """Lends a worker, or starts one. An exception ends it, since a reply may be outstanding."""
+        seat = self._take(tickets)
+        try:
+            yield seat
+        except BaseException:
+            seat.worker.kill()
+            self._remove(seat)
+            raise
+        with self._lock:
+            seat.running, seat.idle_since = (), monotonic()
+            self._tidy(seat)
+            self._returned.notify_all()
+
+    def cancel(self, ticket: Ticket) -> None:
+        """Stops a program wherever it runs, and frees what workers hold for it."""
+        with self._lock:
+            ticket.cancelled = True
+            for seat in self._seats:
+                if ticket in seat.loaded:
+                    self._tidy(seat)
+
+    def settle(self, ticket: Ticket, deadline: float) -> None:
+        """Waits for the workers that run a cancelled program, and kills them at the deadline."""
+
+        def busy() -> list[Seat]:
+            return [seat for seat in self._seats if ticket in seat.running]
+
+        with self._lock:
+            self._returned.wait_for(lambda: not busy(), deadline - monotonic())
+            for seat in busy():
+                seat.worker.kill()
+
+    def end_idle(self, since: float = float("inf")) -> None:
+        """Ends the workers that have been idle since that time, which by default is all."""
+        with self._lock:
+            idle = [s for s in self._seats if not s.running and s.idle_since <= since]
+            for seat in idle:
+                seat.running = [Ticket()]  # So that nobody borrows it.
+                seat.worker.dismiss()
+        deadline = monotonic() + GRACE_SECONDS
+        for seat in idle:
+            seat.worker.kill(deadline)
+            self._remove(seat)
+
+    def _take(self, tickets: Sequence[Ticket]) -> Seat:
+        with self._lock:
+            if any(ticket.cancelled for ticket in tickets):
+                raise Cancelled
+            for seat in [s for s in self._seats if not s.running and not s.worker.alive]:
+                self._remove(seat)
+            fit = [s for s in self._seats if not (s.running or any(map(s.is_stale_for, tickets)))]
+            if fit:
+                # One that has the programs already, or else one that no other stage is using.
+                seat = min(fit, key=lambda s: (not s.loaded.issuperset(tickets), len(s.loaded)))
+            else:
+                seat = Seat(Worker())
+                self._seats.append(seat)
+            seat.running = tickets
+            for ticket in tickets:
+                seat.imports.update(ticket.imports)
+            if not self._watched:
+                threading.Thread(target=self._watch, name="headrace-workers", daemon=True).start()
+                self._watched = True
+            return seat
+
+    def _tidy(self, seat: Seat) -> None:
+        for ticket in [ticket for ticket in list(seat.loaded) if ticket.cancelled]:
+            seat.loaded.discard(ticket)
+            seat.worker.forget(ticket.number)
+        if not seat.running and not seat.loaded:
+            seat.worker.release_memory()
+
+    def _remove(self, seat: Seat) -> None:
+        with self._lock:
+            self._seats = [other for other in self._seats if other is not seat]
+            seat.worker.close()
+            self._returned.notify_all()
+
+    def _watch(self) -> None:
+        """Ends idle workers when their time is up, and then ends with the last of them."""
+        while True:
+            with self._lock:
+                if not self._seats:
+                    self._watched = False
+                    return
+                idle = [seat.idle_since for seat in self._seats if not seat.running]
+            sleep(max(min(idle, default=monotonic()) + IDLE_SECONDS - monotonic(), 0))
+            self.end_idle(monotonic() - IDLE_SECONDS)
+
+    def _start_afresh(self) -> None:
+        for seat in self._seats:
+            seat.worker.disown()
+        self._seats = []
+        # Reentrant, since the garbage collector may close an iterator between any two lines here.
+        self._lock = threading.RLock()
+        self._returned = threading.Condition(self._lock)
+        self._watched = False
+
+    def guard_process(self) -> None:
+        atexit.register(self.end_idle)
+        if hasattr(os, "register_at_fork"):
+            # A fork during a worker's start would inherit pipes that are not on record yet.
+            os.register_at_fork(
+                before=lambda: self._lock.acquire(),
+                after_in_parent=lambda: self._lock.release(),
+                after_in_child=self._start_afresh,
+            )
+
+
+# This is imported before `iterator`, so at exit the iterators close first, and leave workers idle.
+POOL = Pool()
+POOL.guard_process()

@@ -1,0 +1,64 @@
+"""What a stage and a worker say to each other. Each request gets one reply."""
+
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+from typing import Any, NamedTuple, Protocol
+
+from headrace.core.chunks import Chunk
+from headrace.core.stage import Positions
+
+Parcel = Sequence[Any]
+"""A pickle, and then the large buffers that it refers to."""
+
+
+class Program(Protocol):
+    """The work of one stage, as a worker runs it."""
+
+    def run(self, chunk: Chunk, positions: Positions) -> Chunk:
+        """Gives a result or a failure for each good element."""
+
+    def cancel(self) -> None:
+        """Makes `run` raise `Cancelled` soon. Another thread calls it."""
+
+
+ProgramMaker = Callable[[], Program]
+
+
+class Load(NamedTuple):
+    """Asks a worker to keep a program under a number. The parcel holds a `ProgramMaker`."""
+
+    program: int
+    module_path: list[str]
+    folder: str | None
+    environment: dict[str, str]
+    parcel: Parcel
+
+
+class Run(NamedTuple):
+    """Asks for a chunk to be put through programs in turn. The parcel holds it with positions."""
+
+    programs: Sequence[int]
+    parcel: Parcel
+
+
+class Outcome(Enum):
+    DONE = auto()
+    RAISED = auto()
+    """A program as a whole failed, rather than one of its elements."""
+
+    UNSENDABLE = auto()
+    """The request could not be unpickled, or the results could not be pickled."""
+
+
+class Reply(NamedTuple):
+    """The parcel holds the results, or else a `Failure`."""
+
+    outcome: Outcome
+    cpu_seconds: Sequence[float]
+    """For each program that ran."""
+
+    parcel: Parcel
+
+
+class WorkerDied(Exception):
+    """Its text says how, such as "was killed by SIGSEGV"."""

@@ -1,0 +1,216 @@
+"""A stage's side: has workers compute its pieces, and pins what goes wrong on single elements."""
+
+import itertools
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from headrace.core.chunks import Chunk, concat, failed
+from headrace.core.errors import Error, InvalidArgumentError
+from headrace.core.meter import Meter
+from headrace.core.stage import Context, Positions
+from headrace.runtime.processes.pool import POOL, Seat, Ticket
+from headrace.runtime.processes.protocol import (
+    Load,
+    Outcome,
+    Parcel,
+    ProgramMaker,
+    Reply,
+    Run,
+    WorkerDied,
+)
+from headrace.runtime.processes.worker import Worker, environment, module_path
+
+ATTEMPTS = 3
+"""How many workers an element may cost before it counts as a failure."""
+
+# All the runs of a stage share its workers, so that an interleave does not multiply them.
+_allowances: WeakKeyDictionary[Meter, threading.Semaphore] = WeakKeyDictionary()
+
+
+class _Unsendable(Exception):
+    """Something in a piece cannot cross between the processes, because of `__cause__`."""
+
+
+class Deferred(Chunk):
+    """Stands for the results of a stage, which the next stage's workers will compute."""
+
+    __slots__ = ("source", "stage")
+
+    def __init__(self, stage: "RemoteStage", source: Chunk) -> None:
+        self.stage = stage
+        self.source = source
+        self.length = source.length
+
+    def nbytes(self) -> int:
+        return self.source.nbytes()
+
+
+def good_positions(chunk: Chunk, positions: Positions) -> Positions:
+    return np.delete(positions, list(chunk.failures)) if chunk.failures else positions
+
+
+class RemoteStage:
+    """One run of a stage in worker processes. Threads may call `run` at once."""
+
+    def __init__(self, context: Context, program: ProgramMaker, workers: int) -> None:
+        self._context = context
+        self._program = program
+        self._allowance = _allowances.setdefault(context.meter, threading.Semaphore(workers))
+        self._ticket = Ticket()
+        self._packing = threading.Lock()
+        self._load: Load | None = None
+
+    def run(self, chunk: Chunk, positions: Positions) -> Chunk:
+        """Gives a result or a failure for each element."""
+        stages = [self]
+        while isinstance(chunk, Deferred):
+            stages.insert(0, chunk.stage)
+            chunk = chunk.source
+        good = chunk.good
+        if not good.length:
+            return chunk
+        positions = good_positions(chunk, positions)
+        with suppress(WorkerDied, _Unsendable):
+            return chunk.refill(self._exchange(stages, good, positions))
+        results = []
+        for index in range(good.length):
+            element = good.slice(index, index + 1)
+            for stage in stages:
+                if not element.failures:
+                    element = stage._run_one(element, positions[index : index + 1])
+            results.append(element)
+        return chunk.refill(concat(results))
+
+    def cancel(self) -> None:
+        POOL.cancel(self._ticket)
+
+    def close(self, deadline: float) -> None:
+        POOL.settle(self._ticket, deadline)
+        self._load = None
+
+    def _run_one(self, element: Chunk, position: Positions) -> Chunk:
+        for _ in range(ATTEMPTS):
+            try:
+                return self._exchange([self], element, position)
+            except WorkerDied as death:
+                error = Error(
+                    f"{ATTEMPTS} worker processes in a row died on this element. The last {death}."
+                )
+            except _Unsendable as problem:
+                error = InvalidArgumentError(str(problem))
+                error.__cause__ = problem.__cause__
+                break
+        return failed(self._context.failure(error, position.item(), element.origin(0)))
+
+    def _exchange(
+        self, stages: Sequence["RemoteStage"], chunk: Chunk, positions: Positions
+    ) -> Chunk:
+        parcel = _packed_elements(chunk, positions)
+        with self._allowance, self._worker_with(stages) as worker:
+            reply = worker.ask(Run([stage._ticket.number for stage in stages], parcel))
+        results: Chunk = _content(reply)
+        upstream = 0.0
+        for stage, seconds in zip(stages, reply.cpu_seconds, strict=True):
+            meter = stage._context.meter
+            meter.worker_cpu_seconds += seconds
+            upstream += seconds
+            if stage is not self:  # As if this thread had waited for it in a call of its own.
+                meter.time.add(upstream, cpu_seconds=0.0)
+        return results
+
+    @contextmanager
+    def _worker_with(self, stages: Sequence["RemoteStage"]) -> Iterator[Worker]:
+        """Borrows a worker that has these stages loaded. No element is to blame until then."""
+        loads = {stage: stage._load_request() for stage in stages}
+        for attempt in itertools.count(1):
+            with POOL.lend([stage._ticket for stage in stages]) as seat:
+                try:
+                    for stage, load in loads.items():
+                        stage._install(seat, load)
+                except WorkerDied as death:
+                    if attempt < ATTEMPTS:
+                        continue
+                    raise Error(
+                        f"{ATTEMPTS} worker processes in a row died while starting, or loading "
+                        f"stage {stage._context.node}. The last {death}."
+                    ) from None
+                yield seat.worker
+                return
+
+    def _install(self, seat: Seat, load: Load) -> None:
+        if self._ticket in seat.loaded:
+            return
+        reply = seat.worker.ask(load)
+        seat.worker.release_memory()
+        try:
+            _content(reply)
+        except _Unsendable as problem:
+            raise InvalidArgumentError(
+                f"A worker process cannot unpickle stage {self._context.node}: {problem.__cause__}"
+            ) from problem.__cause__
+        seat.loaded.add(self._ticket)
+        if self._ticket.cancelled:  # During the load, too early for the worker to hear of it.
+            self.cancel()
+
+    def _load_request(self) -> Load:
+        """Pickles the program once for each run, which thus sees captured values as they are."""
+        from headrace.runtime.processes.pickling import Packer, culprit
+
+        with self._packing:
+            if load := self._load:
+                return load
+            packer = Packer()
+            try:
+                parcel = packer.pack(self._program)
+            except Exception as error:
+                raise InvalidArgumentError(
+                    f"Stage {self._context.node} cannot be sent to a worker process: {error} (at "
+                    f"{culprit(self._program, 'stage')}). Create that inside the function, or "
+                    'use `executor="thread"`.'
+                ) from error
+            self._ticket.imports = packer.imports
+            self._load = load = Load(
+                self._ticket.number, module_path(), _folder(), environment(), parcel
+            )
+            return load
+
+
+def _packed_elements(chunk: Chunk, positions: Positions) -> Parcel:
+    from headrace.runtime.processes.pickling import Packer, culprit
+
+    try:
+        return Packer().pack((chunk, positions))
+    except Exception as error:
+        where = culprit(chunk.slice(0, 1).lend().rows()[0], "element")
+        raise _Unsendable(
+            f"The element cannot be sent to a worker process: {error} (at {where})"
+        ) from error
+
+
+def _content(reply: Reply) -> Any:
+    from headrace.runtime.processes.pickling import unpack
+
+    try:
+        content = unpack(reply.parcel) if reply.parcel else None
+    except Exception as error:
+        raise _Unsendable(f"A worker's result cannot be unpickled: {error}") from error
+    if reply.outcome is Outcome.DONE:
+        return content
+    assert content is not None
+    if reply.outcome is Outcome.RAISED:
+        raise content.error
+    problem = f"A worker cannot unpickle the element, or pickle its result: {content.error}"
+    raise _Unsendable(problem) from content.error
+
+
+def _folder() -> str | None:
+    try:
+        return os.getcwd()
+    except OSError:  # It was deleted.
+        return None

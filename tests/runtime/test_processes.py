@@ -1,0 +1,507 @@
+import collections
+import functools
+import importlib
+import linecache
+import os
+import random
+import signal
+import subprocess
+import sys
+import threading
+import time
+import traceback
+
+import numpy as np
+import psutil
+import pytest
+
+import headrace as hr
+from headrace.runtime.processes import worker
+from headrace.runtime.processes.pool import POOL
+
+from support import eventually, outcomes, plain, python_command, results, run_python
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+
+
+def on_processes(dataset, function, workers=2, **options):
+    return dataset.map(function, workers, executor="process", **options)
+
+
+def one(function, **options):
+    """What a function of no arguments gives or raises in a worker."""
+    (result,) = results(on_processes(hr.Dataset.range(1), lambda _: function(), 1, **options))
+    return result
+
+
+def pids(dataset, workers=2):
+    return set(on_processes(dataset, lambda _: os.getpid(), workers))
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def shared_bytes():
+    paths = [f"/proc/self/fd/{name}" for name in os.listdir("/proc/self/fd")]
+    return sum(os.stat(p).st_size for p in paths if "memfd:headrace" in os.path.realpath(p))
+
+
+@pytest.fixture
+def fresh_workers():
+    POOL.end_idle()
+    yield
+    POOL.end_idle()
+
+
+# Functions
+
+
+def test_workers_run_at_once_and_are_kept(tmp_path):
+    def meet(x):
+        (tmp_path / str(x)).touch()
+        eventually(lambda: len(os.listdir(tmp_path)) == 3, 60)
+        return os.getpid()
+
+    assert len(set(on_processes(hr.Dataset.range(3), meet, 3)) - {os.getpid()}) == 3
+    running = {child.pid for child in psutil.Process().children()}
+    assert pids(hr.Dataset.range(50).repeat(2)) <= running
+
+
+def test_inner_datasets_share_their_stages_workers():
+    def inner(_):
+        return on_processes(hr.Dataset.range(4), lambda _: os.getpid())
+
+    POOL.end_idle()
+    assert len(set(hr.Dataset.range(8).interleave(inner, 8, num_parallel_calls=8))) <= 2
+
+
+def test_each_iteration_sees_captured_values_and_the_environment_anew(tmp_path, monkeypatch):
+    scale = [1]
+    dataset = on_processes(
+        hr.Dataset.range(1), lambda _: [scale[0], os.getenv("HEADRACE_TEST"), os.getcwd()]
+    )
+    assert list(dataset) == [[1, None, os.getcwd()]]
+    scale[0] = 2
+    monkeypatch.setenv("HEADRACE_TEST", "set")
+    monkeypatch.chdir(tmp_path)
+    assert list(dataset) == [[2, "set", os.getcwd()]]
+
+
+def test_a_script_needs_no_guard_and_keeps_its_own_classes(tmp_path):
+    (tmp_path / "script.py").write_text(
+        """
+import dataclasses, enum, functools
+import headrace as hr
+print("ran")
+SCALE = 1
+class Color(enum.Enum):
+    RED = 1
+@dataclasses.dataclass
+class Point:
+    x: int
+    def scaled(self):
+        return self.x * SCALE
+@functools.cache
+def factorial(n):
+    return n * factorial(n - 1) if n else 1
+def make(x):
+    return Point(factorial(x) * SCALE), Color.RED
+points = hr.Dataset.from_list([3]).map(make, executor="process")
+for SCALE in 1, 10:
+    ((point, color),) = points
+    print(type(point) is Point, color is Color.RED, point.scaled())
+"""
+    )
+    expected = "ran\nTrue True 6\nTrue True 600\n"
+    as_script = "import runpy, sys; runpy.run_path(sys.argv[1] + '/script.py', None, '__main__')"
+    assert run_python(as_script, tmp_path) == expected
+    assert (
+        run_python("import sys; sys.path.append(sys.argv[1]); import script", tmp_path) == expected
+    )
+
+
+def test_a_reloaded_module_is_reloaded_in_workers(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    source = tmp_path / "edited_module.py"
+    source.write_text("def value(): return 1")
+    module = importlib.import_module("edited_module")
+    assert one(module.value) == 1
+    source.write_text("def value(): return 200")
+    assert one(importlib.reload(module).value) == 200
+
+
+def test_a_module_that_workers_cannot_import_is_copied(tmp_path, monkeypatch):
+    (tmp_path / "hidden.py").write_text("class Box: size = 4\ndef make(): return Box()")
+    spec = importlib.util.spec_from_file_location("hidden", tmp_path / "hidden.py")
+    module = importlib.util.module_from_spec(spec)
+    monkeypatch.setitem(sys.modules, "hidden", module)
+    spec.loader.exec_module(module)
+    assert type(one(module.make)) is type(one(lambda: module.make())) is module.Box
+
+
+def test_a_captured_memory_map_is_mapped_again(tmp_path):
+    table = np.lib.format.open_memmap(tmp_path / "table.npy", "w+", np.int64, (100_000, 2))
+    table[:] = np.arange(200_000).reshape(-1, 2)
+    view = table[:10:-3, 1]
+    assert one(lambda: view[:2].tolist()) == view[:2].tolist()
+    assert one(lambda: view.base.filename) == table.filename
+
+
+def test_numerical_libraries_keep_to_one_thread():
+    threadpoolctl = pytest.importorskip("threadpoolctl")
+    assert one(lambda: {pool["num_threads"] for pool in threadpoolctl.threadpool_info()}) <= {1}
+    assert one(lambda: os.environ["OMP_NUM_THREADS"]) == "1"
+
+
+def test_workers_time_is_measured():
+    def spin(_):
+        end = time.process_time() + 0.01
+        while time.process_time() < end:
+            pass
+
+    iterator = iter(on_processes(hr.Dataset.range(5), spin))
+    assert len(list(iterator)) == 5
+    assert iterator._stage.meter.worker_cpu_seconds >= 0.05
+
+
+# Elements
+
+Pair = collections.namedtuple("Pair", "left right")
+
+VALUES = [
+    lambda x: None,
+    lambda x: (),
+    lambda x: {"a": np.float16(x), "b": (int(x), [x, "text"], b"\0")},
+    lambda x: {"a": 1, "b": 2} if x % 2 else {"b": 2, "a": 1},
+    lambda x: (x,) * (x % 3),
+    lambda x: Pair(np.array(x), np.str_("s")),
+    lambda x: np.full(3, x, ">i2"),
+    lambda x: np.full(x % 4, x, np.int8 if x % 5 else np.uint8),
+    lambda x: np.full((x % 4, 2), x),
+    lambda x: np.full((2, 3), x).T,
+    lambda x: np.datetime64(int(x), "D"),
+    lambda x: np.array([b"a", None, [x]], object),
+    lambda x: np.ma.array([x, x], mask=[True, False]),
+    lambda x: hr.Ragged([x, x], [0, 0, 2]),
+    lambda x: np.full(20_000, x)[::2],
+]
+
+
+@pytest.mark.parametrize("make", VALUES)
+def test_values_cross_in_both_directions_unchanged(make):
+    numbers = hr.Dataset.range(40)
+    wrapped = numbers.map(lambda x: [make(x)])
+    for remote in on_processes(numbers, make), on_processes(wrapped, lambda x: x[0]):
+        assert outcomes(remote) == outcomes(numbers.map(make))
+        assert outcomes(remote.batch(8)) == outcomes(numbers.map(make).batch(8))
+
+
+@pytest.mark.parametrize("size", [2, 50_000])
+def test_a_captured_array_that_is_returned_is_not_shared(size):
+    table = np.zeros(size)
+    table.flags.writeable = False
+    elements = list(on_processes(hr.Dataset.range(40), lambda _: {"a": table, "b": [table]}))
+    for element in elements:
+        element["a"] += 1
+        element["b"][0] += 2
+    assert {(e["a"][0], e["b"][0][0]) for e in elements} == {(1, 2)}
+
+
+def test_tensors_cross():
+    torch = pytest.importorskip("torch")
+    tensors = [torch.arange(6).reshape(2, 3).T, torch.ones(2, dtype=torch.bfloat16)]
+    found = on_processes(hr.Dataset.from_list(tensors), lambda x: x + 1, 1)
+    assert plain(list(found)) == plain([x + 1 for x in tensors])
+
+
+@linux
+@pytest.mark.parametrize("shared", [True, False])
+def test_large_arrays_cross_with_and_without_shared_memory(shared, monkeypatch, fresh_workers):
+    if not shared:
+        monkeypatch.setattr(worker, "shared_memory", lambda: None)
+    large = hr.Dataset.range(12).map(lambda x: np.full(300_000, x))
+    with iter(on_processes(large, lambda x: (x + 1, x.tobytes()))) as iterator:
+        found = list(iterator)
+        assert bool(shared_bytes()) == shared
+    assert not shared_bytes()
+    for index, (array, raw) in enumerate(found):
+        assert (array == index + 1).all()
+        assert raw == (array - 1).tobytes()
+
+
+# Errors
+
+
+class Picky(Exception):
+    def __init__(self, key, *, why):
+        super().__init__(f"{key} is {why}")
+        self.key = key
+
+
+class Prefixed(OSError):
+    def __init__(self, text):
+        super().__init__(f"bad {text}")
+
+
+def throw(error):
+    raise error
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Picky("k", why="wrong"),
+        lambda: Prefixed("file"),
+        lambda: FileNotFoundError(2, "No such file", "name"),
+        lambda: UnicodeDecodeError("utf-8", b"\xff", 0, 1, "invalid"),
+        lambda: KeyError(object),
+    ],
+)
+def test_an_exception_keeps_its_type_text_and_attributes(make):
+    error, expected = one(lambda: throw(make())), make()
+    assert (type(error), str(error), error.args) == (type(expected), str(expected), expected.args)
+    assert vars(error) == vars(expected) | {"__notes__": error.__notes__}
+    assert "in throw" in "".join(traceback.format_exception(error))
+
+
+def test_a_traceback_shows_the_lines_of_a_notebook_cell(monkeypatch):
+    text, names = "def broken(): return 1 / 0\n", {}
+    monkeypatch.setitem(linecache.cache, "<cell>", (len(text), None, [text], "<cell>"))
+    exec(compile(text, "<cell>", "exec"), names)
+    assert text in "".join(traceback.format_exception(one(names["broken"])))
+
+
+def test_an_exception_that_cannot_be_pickled_is_named():
+    error = one(lambda: throw(KeyError("door", threading.Lock())), name="opener")
+    assert type(error) is hr.Error
+    assert "cannot be pickled: KeyError: ('door'" in str(error)
+    assert "In stage map 'opener'" in error.__notes__[0]
+
+
+def test_an_exit_in_a_function_reaches_the_consumer():
+    with pytest.raises(SystemExit, match="7"):
+        one(lambda: sys.exit(7))
+
+
+def test_a_function_that_cannot_be_pickled_is_named():
+    holder = {"lock": threading.Lock()}
+
+    def guarded(x):
+        return holder and x
+
+    dataset = on_processes(hr.Dataset.range(3), guarded, name="guard")
+    with pytest.raises(hr.InvalidArgumentError, match=r"'guard'.*<guarded>.holder\['lock'\]"):
+        list(dataset)
+
+
+class Fragile:
+    """Pickles, but does not unpickle."""
+
+    def __reduce__(self):
+        return int, ("fragile",)
+
+
+def test_a_function_that_cannot_be_unpickled_is_an_error():
+    fragile = Fragile()
+    with pytest.raises(hr.InvalidArgumentError, match=r"cannot unpickle stage map.*fragile"):
+        list(on_processes(hr.Dataset.range(3), lambda x: fragile))
+
+
+@pytest.mark.parametrize(("make", "named"), [(threading.Lock, "['bad']"), (Fragile, "fragile")])
+@pytest.mark.parametrize("outward", [True, False])
+def test_an_element_that_cannot_cross_fails_alone(make, named, outward):
+    def spoil(x):
+        return {"bad": make() if x == 70 else x}
+
+    numbers = hr.Dataset.range(100)
+    source, function = (numbers.map(spoil), dict) if outward else (numbers, spoil)
+    found = results(on_processes(source, function, name="far"))
+    error = found.pop(70)
+    assert [element["bad"] for element in found] == [*range(70), *range(71, 100)]
+    assert type(error) is hr.InvalidArgumentError
+    assert named in str(error)
+    assert "'far'" in error.__notes__[0]
+    assert "element 70" in error.__notes__[0]
+
+
+def test_an_error_names_its_record(tmp_path):
+    with hr.io.TFRecordWriter(tmp_path / "a") as writer:
+        for record in b"1", b"x", b"3":
+            writer.write(record)
+    first, error, last = results(on_processes(hr.TFRecordDataset(tmp_path / "a"), int))
+    assert (first, last) == (1, 3)
+    assert f"record 1 of {tmp_path / 'a'}" in error.__notes__[0]
+
+
+# Deaths
+
+
+def test_a_killed_workers_piece_is_redone(tmp_path):
+    def die_once(x):
+        if x % 100 == 50 and not (tmp_path / str(x)).exists():
+            (tmp_path / str(x)).touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return x
+
+    assert list(on_processes(hr.Dataset.range(200), die_once)) == list(range(200))
+    assert len(os.listdir(tmp_path)) == 2
+
+
+def test_a_worker_that_is_killed_while_idle_is_replaced():
+    (pid,) = pids(hr.Dataset.range(1))
+    os.kill(pid, signal.SIGKILL)
+    assert pid not in pids(hr.Dataset.range(9))
+
+
+def test_an_element_that_keeps_killing_workers_is_an_error():
+    found = results(on_processes(hr.Dataset.range(99), lambda x: os._exit(3) if x == 70 else x))
+    error = found.pop(70)
+    assert found == [*range(70), *range(71, 99)]
+    assert "exited with status 3" in str(error)
+    assert "element 70" in error.__notes__[0]
+
+
+def test_workers_that_cannot_start_are_an_error(monkeypatch, fresh_workers):
+    monkeypatch.setattr(worker, "_BOOTSTRAP", "raise SystemExit(5)")
+    with pytest.raises(hr.Error, match=r"died while starting.*status 5"):
+        list(on_processes(hr.Dataset.range(1), abs))
+
+
+# Endings
+
+
+def test_closing_stops_the_calls_and_keeps_the_workers(tmp_path):
+    def slow(x):
+        (tmp_path / str(x)).touch()
+        time.sleep(0.02 * (x > 200))
+        return os.getpid()
+
+    with iter(on_processes(hr.Dataset.range(10_000), slow)) as iterator:
+        used = set(results(iterator, 200))
+    calls = len(os.listdir(tmp_path))
+    time.sleep(0.1)
+    assert len(os.listdir(tmp_path)) == calls
+    assert not any(map(is_gone, used))
+
+
+def test_closing_kills_a_stuck_worker(tmp_path):
+    def stuck(x):
+        if x:
+            (tmp_path / str(os.getpid())).touch()
+            time.sleep(1000)
+
+    with iter(on_processes(hr.Dataset.range(2), stuck)) as iterator:
+        next(iterator)
+        eventually(lambda: os.listdir(tmp_path), 60)
+    assert is_gone(int(*os.listdir(tmp_path)))
+
+
+def test_idle_workers_end_and_an_open_iterator_goes_on():
+    code = """
+        import psutil, threading, headrace as hr
+        from headrace.runtime.processes import pool
+        from support import eventually
+        pool.IDLE_SECONDS = 0.1
+        iterator = iter(hr.Dataset.range(99).map(lambda x: x + 1, executor="process"))
+        next(iterator)
+        eventually(lambda: not psutil.Process().children() and threading.active_count() == 1, 60)
+        print(sum(iterator))
+    """
+    assert int(run_python(code)) == sum(range(2, 100))
+
+
+_STUCK = """
+    import os, re, sys, time, headrace as hr
+    def stuck(x):
+        os.write(1, b"%d\\n" % os.getpid())
+        re.match("(a*)*b", "a" * 99) if sys.platform == "linux" else time.sleep(999)
+    iterator = iter(hr.Dataset.range(9).map(stuck, 2, executor="process"))
+    try:
+        next(iterator)
+    except KeyboardInterrupt:
+        pass
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_no_worker_outlives_its_parent_even_if_it_holds_the_gil(number):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(python_command(_STUCK), start_new_session=True, **pipes) as parent:
+        workers = [int(parent.stdout.readline()) for _ in range(2)]
+        try:
+            os.killpg(parent.pid, number)
+            eventually(lambda: all(map(is_gone, workers)))
+        finally:
+            for pid in workers:
+                if not is_gone(pid):
+                    os.kill(pid, signal.SIGKILL)
+        assert parent.stderr.read() == b""
+
+
+def test_exit_is_silent_and_keeps_what_workers_printed():
+    code = """
+        import os, headrace as hr
+        numbers = hr.Dataset.range(10**9).map(lambda x: x or print(os.getpid()), executor="process")
+        iterator = iter(numbers.prefetch())
+        next(iterator)
+    """
+    assert not psutil.pid_exists(int(run_python(code, PYTHONDEVMODE="1")))
+
+
+def test_a_fork_starts_workers_of_its_own():
+    code = """
+        import os, warnings, headrace as hr
+        warnings.simplefilter("ignore", DeprecationWarning)
+        parents = hr.Dataset.range(3).map(lambda _: os.getppid(), 1, executor="process")
+        assert set(parents) == {os.getpid()}
+        if child := os.fork():
+            os.waitpid(child, 0)
+        print(set(parents) == {os.getpid()})
+    """
+    assert run_python(code).split() == ["True", "True"]
+
+
+# Global generators
+
+
+def _global_draws(*_, captured=(random.random, np.random.rand)):
+    return [random.random(), np.random.rand(), *(draw() for draw in captured)]
+
+
+def test_unseeded_global_generators_differ_between_workers_and_epochs():
+    dataset = on_processes(hr.Dataset.range(30), functools.partial(lambda f, x: f(), _global_draws))
+    assert len(set(np.ravel([*dataset, *dataset]))) == 2 * 30 * 4
+
+
+@pytest.mark.parametrize("method", ["map", "random_map"])
+def test_seeded_global_generators_follow_the_position(method):
+    def draws(source, workers=2, seed=0):
+        options = {"num_parallel_calls": workers, "executor": "process", "seed_globals": True}
+        return getattr(source, method)(lambda *_: _global_draws(), seed=seed, **options)
+
+    numbers = hr.Dataset.range(30)
+    dataset = draws(numbers)
+    first, second = list(dataset), list(dataset)
+    assert list(draws(numbers, workers=1)) == first
+    assert list(draws(numbers.shard(3, 1))) == first[1::3]
+    others = [*draws(numbers, seed=1), *draws(draws(numbers))]
+    assert len(set(np.ravel([*first, *second, *others]))) == 4 * 30 * 4
+
+
+def test_torch_is_seeded_even_if_the_function_imports_it(fresh_workers):
+    pytest.importorskip("torch")
+
+    def draw(_):
+        import torch
+
+        return torch.rand(()).item()
+
+    dataset = on_processes(hr.Dataset.range(3), draw, 1, seed_globals=True)
+    first = list(dataset.iterator(epoch=0))
+    assert list(dataset.iterator(epoch=0)) == first
+    assert len({*first, *dataset.iterator(epoch=1)}) == 6
