@@ -16,6 +16,8 @@ from headrace.core.structure import map_leaves
 from headrace.ops.detach import detached
 from headrace.ops.sources import InMemory
 
+_WINDOWS_AHEAD = 16
+
 
 @frozen
 class Members(InMemory):
@@ -52,7 +54,7 @@ class Window(Unary):
 
     @property
     def silent(self) -> bool:
-        """Windows that were made ahead would all have to go into a checkpoint."""
+        """Windows that are made ahead go into a checkpoint, so the cursor keeps them few."""
         return False
 
     def spec(self, observe: Observe) -> Any:
@@ -82,6 +84,8 @@ class _WindowCursor(UnaryCursor[Window]):
 
     def pull(self, count: int) -> Chunk:
         node = self.node
+        if node.input.silent:
+            count = max(count, _WINDOWS_AHEAD)
         count = max(min(count, self.input.meter.request_limit // max(node.span, node.shift)), 1)
         results: list[Chunk] = []
         while not results:
@@ -92,7 +96,7 @@ class _WindowCursor(UnaryCursor[Window]):
                 chunk = self.input.fill((count - 1) * node.shift + node.span - self._buffer.length)
             if not chunk.length:
                 short = self._buffer.length and not node.drop_remainder
-                return self._next_window(start) if short else EMPTY
+                return self._windows(1, start)[0] if short else EMPTY
             taken = 0
             for at, failure in chunk.failures.items():
                 results += self._full_windows(chunk.slice(taken, at), start + at)
@@ -108,26 +112,29 @@ class _WindowCursor(UnaryCursor[Window]):
             self._gap -= skipped
             elements = elements.slice(skipped, elements.length)
         self._buffer = concat([self._buffer, elements.settled()])
-        windows = []
-        while self._buffer.length >= self.node.span:
-            windows.append(self._next_window(end))
+        return self._windows(self._buffer.length - self.node.span + 1, end)
+
+    def _windows(self, stop: int, end: int) -> list[Chunk]:
+        """Makes the windows that start before index `stop` of the buffer, and moves past them."""
+        buffer, starts = self._buffer, range(0, stop, self.node.shift)
+        windows = [self._window(start, end) for start in starts]
+        if passed := len(starts) * self.node.shift:
+            self._gap = max(passed - buffer.length, 0)
+            self._buffer = buffer.slice(passed, buffer.length) if passed < buffer.length else EMPTY
         return windows
 
-    def _next_window(self, end: int) -> Chunk:
+    def _window(self, start: int, end: int) -> Chunk:
         node, buffer = self.node, self._buffer
-        reach = min(node.span, buffer.length)
+        stop = min(start + node.span, buffer.length)
         if node.stride == 1:
-            members = buffer.slice(0, reach)
+            members = buffer.slice(start, stop)
         else:
-            members = buffer.take(np.arange(0, reach, node.stride))
-        self._gap = max(node.shift - buffer.length, 0)
-        left = buffer.length > node.shift
-        self._buffer = buffer.slice(node.shift, buffer.length) if left else EMPTY
+            members = buffer.take(np.arange(start, stop, node.stride))
         try:
             return Rows([self._by_component(detached(members), "element")])
         except InvalidArgumentError as cause:
             error = InvalidArgumentError(f"A window's elements must have one structure. {cause}")
-            position = end - buffer.length
+            position = end - buffer.length + start
             return failed(self.context.failure(error, position, "the first of its window"))
 
     def _by_component(self, members: Chunk, path: str) -> Any:
