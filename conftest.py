@@ -1,4 +1,4 @@
-"""Gives the examples in docstrings the names that they take for granted."""
+"""Gives docstring examples the names that they take for granted, and adds `--no-skips`."""
 
 import numpy as np
 import pytest
@@ -11,3 +11,23 @@ def _docstring_names(request):
     if isinstance(request.node, pytest.DoctestItem):
         names = {"hr": hr, "np": np, "tmp_path": request.getfixturevalue("tmp_path")}
         request.getfixturevalue("doctest_namespace").update(names)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _refusing_skips((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _refusing_skips((yield), collector.config)
+
+
+def _refusing_skips(report, config):
+    if report.skipped and config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"Skipped under --no-skips: {report.longrepr}"
+    return report
