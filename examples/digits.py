@@ -32,7 +32,9 @@ def write_files(folder):
     for name, rows in (parts | {"test": order[TRAINING_EXAMPLES:]}).items():
         with hr.io.TFRecordWriter(folder / f"{name}.tfrecord") as writer:
             for row in rows:
-                writer.write(hr.io.encode_example({"image": images[row] / 16, "label": labels[row]}))
+                writer.write(
+                    hr.io.encode_example({"image": images[row] / 16, "label": labels[row]})
+                )
 
 
 def add_noise(example, rng):

@@ -14,10 +14,13 @@ from headrace.core.options import Options
 from headrace.core.ragged import Ragged
 from headrace.core.spec import Spec
 from headrace.dataset import Dataset
+from headrace.dataset.identity import IdentityIndexedDataset
+from headrace.dataset.materialized import Materialized
 from headrace.dataset.results import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
 from headrace.dataset.statistics import bytes_produced_stats, latency_stats, set_stats_aggregator
 from headrace.iterator import Iterator
-from headrace.readers import TFRecordDataset
+from headrace.ops.groups import Reducer
+from headrace.readers.records import TFRecordDataset
 from headrace.stats.aggregator import StatsAggregator
 from headrace.stats.profile import Profile
 
@@ -31,13 +34,16 @@ __all__ = [
     "Dataset",
     "Error",
     "FailedPreconditionError",
+    "IdentityIndexedDataset",
     "InvalidArgumentError",
     "Iterator",
+    "Materialized",
     "NotFoundError",
     "Options",
     "OutOfRangeError",
     "Profile",
     "Ragged",
+    "Reducer",
     "Spec",
     "StatsAggregator",
     "TFRecordDataset",

@@ -42,7 +42,9 @@ def shards(folder, compression=None):
     for index, count in enumerate([7, 0, 12, 3]):
         path = folder / f"{index}.tfrecord"
         if not path.exists():
-            write_records(path, [b"%d-%d" % (index, n) * (1 + n % 3) for n in range(count)], compression)
+            write_records(
+                path, [b"%d-%d" % (index, n) * (1 + n % 3) for n in range(count)], compression
+            )
     return folder / "*.tfrecord"
 
 

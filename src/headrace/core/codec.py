@@ -137,6 +137,8 @@ class Encoder:
             return _tag_of(chunk, _STRUCTS), template, list(chunk.children), chunk.length
         if isinstance(chunk, chunks.Batches):
             return "batches", chunk.elements, chunk.size
+        if isinstance(chunk, chunks.RecordBatches):
+            return "record batches", chunk.parts
         assert isinstance(chunk, chunks.Rows)
         return "rows", chunk.items
 
@@ -245,6 +247,7 @@ _DECODERS: dict[str, Callable[..., Any]] = {
     "objects": lambda shape, items: object_array(items).reshape(shape),
     "path": Path,
     "ragged": Ragged,
+    "record batches": chunks.RecordBatches,
     "rows": chunks.Rows,
     "scalar": lambda array: array[()],
     "str": lambda raw: raw.decode(errors="surrogatepass"),

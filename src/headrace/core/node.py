@@ -56,8 +56,14 @@ class Site(NamedTuple):
     def of_caller() -> Site:
         frame = sys._getframe(2)  # Above the `__init__` that dataclasses generate.
         while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+            if frame.f_code is Site.make_plan.__code__:
+                return frame.f_locals["self"]  # type: ignore[no-any-return]
             frame = frame.f_back
         return Site(frame.f_code.co_filename, frame.f_lineno)
+
+    def make_plan(self, function: Callable[[Any], Node], element: Any) -> Node:
+        """Calls a function for the stage at this site, which stands in if it has no user's line."""
+        return function(element)
 
     def __str__(self) -> str:
         return f"{os.path.basename(self.file)}:{self.line}"

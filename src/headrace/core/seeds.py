@@ -74,7 +74,7 @@ class Key(NamedTuple):
         mixed ^= np.uint64(self.high)
         return _mix(mixed)
 
-    def generators(self, counters: NDArray[np.uint64]) -> Iterator[np.random.Generator]:
+    def generators(self, counters: NDArray[np.uint64]) -> Iterator["np.random.Generator"]:
         """One independent NumPy generator for each counter."""
         from headrace.core.generators import keyed_generator
 

@@ -66,6 +66,8 @@ def stack_leaves(leaves: Sequence[Any], path: str = "element") -> Any:
             return _stack_arrays(leaves, path)
         if kind is Ragged:
             return Ragged.from_rows(leaves)
+        if is_instance_of(leaves[0], "scipy.sparse", "coo_array"):
+            return _stack_sparse(leaves, path)
     if not leaves:
         return np.empty(0)
     arrays = [as_array(leaf, path) for leaf in leaves]
@@ -129,6 +131,18 @@ def _stack_arrays(arrays: Sequence[NDArray[Any]], path: str) -> NDArray[Any]:
                 advice = " Use `padded_batch` or `ragged_batch` for data of varying length."
                 _refuse(path, index, f"of shape {shape}", f"of shape {array.shape}", advice)
         raise
+
+
+def _stack_sparse(arrays: Sequence[Any], path: str) -> Any:
+    shape = arrays[0].shape
+    for index, array in enumerate(arrays):
+        if array.shape != shape:
+            _refuse(path, index, f"of shape {shape}", f"of shape {array.shape}")
+    values = [array.data for array in arrays]
+    data = np.concatenate(values, dtype=common_dtype(values, path), casting="unsafe")
+    rows = np.arange(len(arrays)).repeat(list(map(len, values)))
+    axes = map(np.concatenate, zip(*[array.coords for array in arrays], strict=True))
+    return type(arrays[0])((data, (rows, *axes)), shape=(len(arrays), *shape))
 
 
 def common_dtype(arrays: Sequence[NDArray[Any]], path: str) -> np.dtype[Any]:

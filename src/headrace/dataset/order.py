@@ -13,6 +13,7 @@ from headrace.core.seeds import Randomness
 from headrace.dataset.base import DatasetBase, wrap
 from headrace.dataset.results import UNKNOWN_CARDINALITY
 from headrace.ops.extent import Repeat, Shard, Skip, Take
+from headrace.ops.indexable import on_indices
 from headrace.ops.options import WithOptions
 from headrace.ops.prefetch import Prefetch
 from headrace.ops.shuffle import WHOLE_INPUT, Shuffle
@@ -84,7 +85,7 @@ class OrderMethods(DatasetBase):
         """
         num_shards = arguments.integer("num_shards", num_shards, 1, 2**63 - 1)
         index = arguments.integer("index", index, 0, num_shards - 1)
-        return wrap(Shard(self._plan, num_shards, index, name=name))
+        return wrap(on_indices(self._plan, lambda plan: Shard(plan, num_shards, index, name=name)))
 
     def with_options(self, options: Options, name: str | None = None) -> Dataset:
         """Applies settings to the whole pipeline. Where two calls disagree, the later prevails.

@@ -14,7 +14,15 @@ from headrace.core.stage import Context, Cursor, State
 from headrace.formats.files import content_digest, open_file
 from headrace.formats.reader import Block, Bookmark, Format
 from headrace.ops.interleave import Interleave
+from headrace.ops.sources import FileNames
 from headrace.runtime.threads import Task
+
+
+@frozen
+class ReaderInput(FileNames):
+    """The names that a reader was given."""
+
+    internal = True
 
 
 @frozen

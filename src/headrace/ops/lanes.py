@@ -122,7 +122,7 @@ class LaneOpener:
     def _open(self, element: Any, position: int) -> Lane:
         kept = () if self._refetches else (clone(element),)
         node, scope = self._context.node, self._scope
-        plan = self._make_plan(element)
+        plan = node.site.make_plan(self._make_plan, element)
         if scope.shard:
             refuse_unseeded_order(plan, scope.shard)
         if node.randomness:

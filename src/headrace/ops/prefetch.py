@@ -56,6 +56,6 @@ class _PrefetchCursor(BackgroundCursor[Prefetch]):
                 recorder.observe(utilization, size / capacity)
             else:
                 recorder.observe_each(utilization, (size - np.arange(count)) / capacity)
-            recorder.observe(wait_time, 1e6 * seconds / count, count)
+            recorder.observe(wait_time, 1e6 * seconds / count, count, "microseconds")
             recorder.set(buffer_size, size - count + 1)
             recorder.set(buffer_capacity, capacity)

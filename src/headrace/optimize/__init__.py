@@ -11,8 +11,9 @@ from headrace.core.scope import Scope
 from headrace.core.stage import Stage
 from headrace.optimize.drop_idle import drop_idle
 from headrace.optimize.parse_ahead import parse_ahead
+from headrace.optimize.vectorize import vectorize
 
-REWRITES: tuple[Callable[[Node], Node], ...] = (drop_idle, parse_ahead)
+REWRITES: tuple[Callable[[Node], Node], ...] = (drop_idle, vectorize, parse_ahead)
 
 
 def rewrite(plan: Node) -> Node:

@@ -5,6 +5,7 @@ tells work that releases the GIL from work that holds it. Work that waits shows 
 little CPU, and is given threads in larger steps, up to a far higher limit.
 """
 
+import math
 from typing import NamedTuple
 
 MOST_WORKERS = 256
@@ -12,7 +13,8 @@ MOST_WORKERS = 256
 _CHEAP_SECONDS = 25e-6
 """Below this for an element, a function cannot be out of the GIL for long enough to gain."""
 
-_WAITING_CPU_SHARE = 0.5
+_COMPUTING_CPU_SHARE = 0.85
+_WAITING_CPU_SHARE = 0.25
 _STARVED_SHARE = 0.05
 _LEAST_EFFICIENCY = 0.15
 """The part of a proportional gain that added workers must bring, to be kept."""
@@ -63,7 +65,9 @@ class Search(NamedTuple):
     settled: Trial | None = None
     """The best setting as it ran when the search stopped, to notice when the work changes."""
 
-    waits: bool = False
+    cpu_share: float = 1.0
+    """The share of its time that the work spent on a CPU, when it last ran alone."""
+
     rest: int = 0
     next_rest: int = _FIRST_REST
 
@@ -73,19 +77,19 @@ def next_search(search: Search, trial: Trial, limits: Limits) -> Search:
     if best and trial.workers != best.workers:
         if not _gained(trial, best):
             rest = search.next_rest
-            return Search(best.workers, best, best, search.waits, rest, 2 * rest)
-        search = Search(trial.workers, waits=search.waits)
+            return Search(best.workers, best, best, search.cpu_share, rest, 2 * rest)
+        search = Search(trial.workers, cpu_share=search.cpu_share)
     elif settled and _changed(trial, settled):
         return Search(limits.least_workers)
     # With several threads, time off the CPU may be a wait for the GIL or a core, and tells nothing.
-    alone = trial.workers <= 1
-    waits = trial.cpu_seconds < _WAITING_CPU_SHARE * trial.work_seconds if alone else search.waits
-    ceiling = _ceiling(trial, waits, limits)
+    cpu_share = trial.cpu_seconds / trial.work_seconds if trial.workers <= 1 else search.cpu_share
+    ceiling = _ceiling(trial, cpu_share, limits)
     if trial.workers > ceiling:
-        return Search(ceiling, waits=waits)
-    search = search._replace(best=trial, waits=waits)
+        return Search(ceiling, cpu_share=cpu_share)
+    search = search._replace(best=trial, cpu_share=cpu_share)
     if search.rest or trial.workers == ceiling or trial.starved_share < _STARVED_SHARE:
         return search._replace(settled=search.settled or trial, rest=max(search.rest - 1, 0))
+    waits = cpu_share < _WAITING_CPU_SHARE
     more = max(4 * trial.workers, 8) if waits else max(2 * trial.workers, 2)
     return search._replace(workers=min(more, ceiling))
 
@@ -103,12 +107,13 @@ def _changed(trial: Trial, settled: Trial) -> bool:
     return differs(trial.cpu_per_element, settled.cpu_per_element) or differs(*latencies)
 
 
-def _ceiling(trial: Trial, waits: bool, limits: Limits) -> int:
-    if waits:
-        # As many as it takes to keep the cores busy.
-        useful = int(limits.cores * trial.work_seconds / max(trial.cpu_seconds, 1e-9))
+def _ceiling(trial: Trial, cpu_share: float, limits: Limits) -> int:
+    if trial.cpu_per_element < _CHEAP_SECONDS * cpu_share:
+        useful = 0
+    elif cpu_share < _COMPUTING_CPU_SHARE:
+        useful = math.ceil(limits.cores / max(cpu_share, 1e-3))  # Enough to keep the cores busy.
     else:
-        useful = 0 if trial.cpu_per_element < _CHEAP_SECONDS else limits.cores
+        useful = limits.cores
     useful = min(useful, limits.most_workers)
     return max(useful if useful > 1 else 0, limits.least_workers)
 

@@ -49,7 +49,7 @@ def _stage(meter: Meter, inputs: list[Meter], consumer: int | None) -> StageProf
     own = sum(c.seconds for c in clocks) - waited - sum(m.time.seconds for m in inputs)
     idle = sum(c.idle_seconds for c in clocks) - waited - sum(m.time.idle_seconds for m in inputs)
     own = max(own, 0.0)
-    buffer = helpers[0] if helpers else meter
+    buffer = next((part for part in helpers if part.buffer_capacity), meter)
     return StageProfile(
         name=meter.name or meter.kind,
         kind=meter.kind,

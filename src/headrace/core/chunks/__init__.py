@@ -15,7 +15,7 @@ from headrace.core.chunks.base import (
     with_failures,
 )
 from headrace.core.chunks.columns import Array, Blobs, Sequences, Spans
-from headrace.core.chunks.composite import Batches, Struct, Traced, from_batch
+from headrace.core.chunks.composite import Batches, RecordBatches, Struct, Traced, from_batch
 
 __all__ = [
     "EMPTY",
@@ -29,6 +29,7 @@ __all__ = [
     "Indices",
     "Marker",
     "Ownership",
+    "RecordBatches",
     "Rows",
     "Sequences",
     "Spans",

@@ -113,7 +113,7 @@ class Batches(Chunk):
 
     @property
     def form(self) -> Any:
-        return Batches, self.size
+        return RecordBatches if isinstance(self.elements, Traced) else (Batches, self.size)
 
     def slice(self, start: int, stop: int) -> Chunk:
         return Batches(self.elements.slice(start * self.size, stop * self.size), self.size)
@@ -124,6 +124,8 @@ class Batches(Chunk):
 
     @classmethod
     def join(cls, chunks: Sequence[Self]) -> Chunk:
+        if chunks[0].form is RecordBatches:
+            return RecordBatches.join(chunks)
         # Joining the columns could mix dtypes, or copy data that is about to be stacked anyway.
         return Rows([batch for chunk in chunks for batch in chunk.rows()])
 
@@ -145,6 +147,39 @@ class Batches(Chunk):
             return None
         records = members.rows()
         return members.origin(records.index(record)) if record in records else None
+
+
+class RecordBatches(Chunk):
+    """Batches of traced records, of any sizes, kept apart so that each still knows its origin."""
+
+    __slots__ = ("parts",)
+
+    def __init__(self, parts: list[Chunk]) -> None:
+        """Each of `parts` is one batch."""
+        self.parts = parts
+        self.length = len(parts)
+
+    def slice(self, start: int, stop: int) -> Chunk:
+        return self.parts[start] if stop - start == 1 else RecordBatches(self.parts[start:stop])
+
+    def take(self, indices: Indices) -> Chunk:
+        return RecordBatches([self.parts[index] for index in indices.tolist()])
+
+    @classmethod
+    def join(cls, chunks: Sequence[Chunk]) -> Chunk:
+        return cls([chunk.slice(at, at + 1) for chunk in chunks for at in range(chunk.length)])
+
+    def rows(self) -> list[Any]:
+        return [part.rows()[0] for part in self.parts]
+
+    def nbytes(self) -> int:
+        return sum([part.nbytes() for part in self.parts])
+
+    def lend(self) -> Chunk:
+        return self  # Records cannot be changed.
+
+    def origin(self, index: int, record: bytes | None = None) -> str | None:
+        return self.parts[index].origin(0, record)
 
 
 def from_batch(batch: Any, path: str = "element") -> Chunk:

@@ -1,43 +1,13 @@
-"""The datasets that read files."""
+"""The readers of files of records."""
 
-from functools import partial
 from typing import Any
 
 from headrace.core import arguments
-from headrace.core.chunks import Rows
-from headrace.core.node import Node, Site
 from headrace.dataset import Dataset
-from headrace.dataset.elements import cycle_length_of
-from headrace.formats import files, streams
-from headrace.formats.reader import BLOCK_BYTES, Format
+from headrace.formats import streams
+from headrace.formats.reader import BLOCK_BYTES
 from headrace.formats.tfrecord.reading import TFRecordFormat
-from headrace.ops.files import ReadFile, ReadFiles
-from headrace.ops.sources import FileNames
-
-
-def _read_file(form: Format, site: Site, name: Any) -> Node:
-    return ReadFile(files.as_name(name), form, site=site)
-
-
-def _reader(filenames: Any, form: Format, num_parallel_reads: Any, name: str | None) -> Node:
-    if isinstance(filenames, Dataset):
-        source = filenames._plan
-    else:
-        names = files.expand(filenames)
-        source = FileNames(Rows(names), tuple(names))
-    site = Site.of_caller()
-    cycle = None
-    if num_parallel_reads is not None:
-        cycle = cycle_length_of("num_parallel_reads", num_parallel_reads)
-    return ReadFiles(
-        source,
-        partial(_read_file, form, site),
-        cycle_length=cycle or 1,
-        parallelism=cycle,
-        prefetch_input_elements=cycle,
-        format=form,
-        name=name,
-    )
+from headrace.readers.base import file_reader
 
 
 class TFRecordDataset(Dataset):
@@ -65,4 +35,4 @@ class TFRecordDataset(Dataset):
         size = 0 if buffer_size is None else arguments.tunable("buffer_size", buffer_size, 0)
         block_bytes = size if size > 0 else BLOCK_BYTES
         form = TFRecordFormat(streams.compression_type(compression_type), block_bytes)
-        super().__init__(_reader(filenames, form, num_parallel_reads, name))
+        super().__init__(file_reader(filenames, form, num_parallel_reads, name))
