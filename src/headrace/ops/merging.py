@@ -7,10 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.core.chunks import Array, Chunk, Indices, Ownership, Rows, Struct, concat
-from headrace.core.errors import InvalidArgumentError
 from headrace.core.node import Node, Observe
-from headrace.core.spec import Spec
-from headrace.core.stacking import common_layout
+from headrace.core.spec import common_specs
 from headrace.core.stage import Stage
 
 Slots = NDArray[np.intp]
@@ -98,19 +96,4 @@ def sharing(inputs: Sequence[Node]) -> list[int]:
 def merged_spec(inputs: Sequence[Node], observe: Observe) -> Any:
     """The tightest specs that cover the elements of every input."""
     filled = [node for node in dict.fromkeys(inputs) if node.size != 0] or inputs[:1]
-    return _covering([node.spec(observe) for node in filled])
-
-
-def _covering(specs: Sequence[Any]) -> Any:
-    try:
-        layout = common_layout(specs, "element")
-    except InvalidArgumentError:
-        return Spec((), object)
-    if layout is not None:
-        return layout.build(map(_covering, layout.columns(specs)))
-    observed = any(spec.observed for spec in specs)
-    if len({(spec.dtype, len(spec.shape)) for spec in specs}) > 1:
-        return Spec((), object, observed=observed)
-    axes = zip(*[spec.shape for spec in specs], strict=True)
-    shape = [sizes[0] if len(set(sizes)) == 1 else None for sizes in axes]
-    return Spec(shape, specs[0].dtype, observed=observed)
+    return common_specs([node.spec(observe) for node in filled], lambda spec: spec)
