@@ -1,4 +1,6 @@
+import os
 import pickle
+import random
 import threading
 from functools import partial
 
@@ -118,6 +120,43 @@ def test_a_factory_travels_in_place_of_its_source(tmp_path):
     path.write_text("ab")
     with pytest.raises(hr.FailedPreconditionError, match="2 items in this process, but 3"):
         list(pickle.loads(pickled))
+
+
+def test_each_worker_process_makes_its_own_source():
+    class Handle:
+        def __init__(self):
+            self.maker, self.lock = os.getpid(), threading.Lock()
+
+        def __len__(self):
+            return 30
+
+        def __getitem__(self, index):
+            if index == 7:
+                raise KeyError(index)
+            return index, self.maker, os.getpid()
+
+    dataset = from_indexable(Handle, 2, executor="process").global_shuffle(0)
+    for view in dataset, dataset.map(lambda *row: row, 2, executor="process"):
+        found = results(view)
+        (error,) = [item for item in found if isinstance(item, KeyError)]
+        assert "at element 7" in error.__notes__[-1]
+        found.remove(error)
+        assert sorted(index for index, _, _ in found) == [*range(7), *range(8, 30)]
+        assert all(maker == reader != os.getpid() for _, maker, reader in found)
+
+
+def test_seeded_workers_give_the_same_items_however_they_are_reached():
+    class Noise:
+        def __len__(self):
+            return 8
+
+        def __getitem__(self, index):
+            return random.random()
+
+    dataset = from_indexable(Noise(), 2, executor="process", seed_globals=True, seed=0)
+    first, second = list(dataset), list(dataset)
+    assert len({*first, *second}) == 16
+    assert [dataset[5], dataset[[5]][0], dataset[5:][0], dataset[::5][1]] == [first[5]] * 4
 
 
 def test_a_torch_dataset():

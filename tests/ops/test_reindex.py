@@ -2,6 +2,7 @@ import itertools
 import math
 import tracemalloc
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,24 +12,21 @@ from headrace.core.seeds import Key, counters
 from headrace.dataset.identity import IdentityIndexedDataset
 from headrace.ops.permutation import Permutation
 
-from conformance import FAILING, operator
+from conformance import operator
 from support import Spy, ints, results
 
 Dataset = hr.Dataset
+indexed = partial(operator, random_access_only=True)
 
 
-def indexed(apply, failures=FAILING):
-    return {"apply": apply, "failures": failures, "random_access_only": True}
-
-
-TestGlobalShuffle = operator(**indexed(lambda ds: ds.global_shuffle(0)))
-TestShuffledPasses = operator(**indexed(lambda ds: ds.global_shuffle(0).repeat(3).shard(1, 0)))
-TestSlice = operator(**indexed(lambda ds: ds[22::-2], (0, 8, 22)))
-TestSelect = operator(**indexed(lambda ds: ds[[7, 3, 3, 7, 1, 20]], (7,)))
-TestSplit = operator(**indexed(lambda ds: Dataset.concatenate(*ds.split([0.3, 0.7]))))
-TestSample = operator(**indexed(lambda ds: ds.sample(300, seed=0)))
-TestWeightedSample = operator(
-    **indexed(lambda ds: ds.sample(len(ds), np.arange(1, len(ds) + 1), False, seed=0))
+TestGlobalShuffle = indexed(lambda ds: ds.global_shuffle(0))
+TestShuffledPasses = indexed(lambda ds: ds.global_shuffle(0).repeat(3).shard(1, 0))
+TestSlice = indexed(lambda ds: ds[22::-2], failures=(0, 8, 22))
+TestSelect = indexed(lambda ds: ds[[7, 3, 3, 7, 1, 20]], failures=(7,))
+TestSplit = indexed(lambda ds: Dataset.concatenate(*ds.split([0.3, 0.7])))
+TestSample = indexed(lambda ds: ds.sample(300, seed=0))
+TestWeightedSample = indexed(
+    lambda ds: ds.sample(len(ds), np.arange(1, len(ds) + 1), False, seed=0)
 )
 
 

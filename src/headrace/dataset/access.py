@@ -71,6 +71,12 @@ class AccessMethods(DatasetBase):
     def _reindexed(self, stage: Callable[..., Node], *args: Any, name: str | None) -> Dataset:
         return wrap(on_indices(self._plan, lambda plan: stage(plan, *args, name=name)))
 
+    def _picked(self, stage: Callable[..., Node], *args: Any) -> Dataset:
+        """`seed_globals` goes by position, which must stay as it is for `ds[[i]]` to be `ds[i]`."""
+        if self._plan.randomness:
+            return wrap(stage(self._plan, *args, name=None))
+        return self._reindexed(stage, *args, name=None)
+
     @overload
     def __getitem__(self, index: slice | Sequence[int] | NDArray[Any]) -> Dataset: ...
     @overload
@@ -89,7 +95,7 @@ class AccessMethods(DatasetBase):
                 return self._sliced(index)
             if isinstance(index, list | range) or getattr(index, "ndim", 0) > 0:
                 positions = positions_of(index, reindex.indexable_size(self._plan, "Indexing"))
-                return self._reindexed(reindex.Select, positions, name=None)
+                return self._picked(reindex.Select, positions)
         handle = self._first_epoch
         if handle is None or handle._is_stale():
             handle = self._first_epoch = self.materialize()
@@ -98,8 +104,8 @@ class AccessMethods(DatasetBase):
     def _sliced(self, span: slice) -> Dataset:
         start, step, count = _bounds(span, reindex.indexable_size(self._plan, "Slicing"))
         if step == 1:
-            return self._reindexed(_run, start, count, name=None)
-        return self._reindexed(reindex.Slice, start, step, count, name=None)
+            return self._picked(_run, start, count)
+        return self._picked(reindex.Slice, start, step, count)
 
     def materialize(self, epoch: int = 0) -> Materialized:
         """Opens one epoch for look-ups by index, from any thread. It computes nothing yet.

@@ -18,7 +18,7 @@ from headrace.core.seeds import Randomness
 from headrace.core.spec import as_dtype, checked_specs
 from headrace.core.structure import Layout
 from headrace.dataset.base import DatasetBase, plan_of, wrap
-from headrace.dataset.elements import parallel_options
+from headrace.dataset.elements import executor_options, parallel_options
 from headrace.formats import files
 from headrace.ops import mixing, sources
 from headrace.ops.draws import checked_weights
@@ -147,20 +147,24 @@ class SourceMethods(DatasetBase):
         num_parallel_calls: int | None = None,
         deterministic: bool | None = None,
         *,
+        executor: str = "thread",
+        seed_globals: bool = False,
+        seed: int | None = None,
         name: str | None = None,
     ) -> Dataset:
         """Gives `source[0]` to `source[len(source) - 1]`, through `__getitems__` if it has that.
 
-        For what cannot be pickled, such as an open file, pass a function that makes the source.
-        It is called now, for the length, and once in each other process that reads from it.
+        The options are those of `map`. For what cannot be pickled, such as an open file, pass a
+        function that makes the source. It is called now, and again in each worker process.
 
         >>> list(hr.Dataset.from_indexable(range(5, 8), num_parallel_calls=2))
         [5, 6, 7]
         """
         options = parallel_options(num_parallel_calls, deterministic)
+        where = executor_options(executor, seed_globals, seed)
         items = Items(source)
         indices = sources.Range(0, items.length, 1, np.dtype(np.int64))
-        return wrap(Indexable(indices, *options, items, name=name))
+        return wrap(Indexable(indices, *options, items, name=name, **where))
 
     @staticmethod
     def from_generator(
