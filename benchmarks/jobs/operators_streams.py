@@ -43,9 +43,9 @@ _SUM = (lambda key: np.float32(0), lambda total, e: total + e["x"][0], lambda to
 
 
 def _group_by_reducer(dataset):
-    from headrace.ops.groups import Reducer
+    import headrace as hr
 
-    return dataset.group_by_reducer(_key, Reducer(*_SUM))
+    return dataset.group_by_reducer(_key, hr.Reducer(*_SUM))
 
 
 JOBS = [

@@ -85,7 +85,7 @@ class KeyedMethods(DatasetBase):
     ) -> Dataset:
         """Folds the elements of each key with an `hr.Reducer`, and gives the results by key.
 
-        >>> total = Reducer(lambda key: 0, lambda total, x: total + x, lambda total: total)
+        >>> total = hr.Reducer(lambda key: 0, lambda total, x: total + x, lambda total: total)
         >>> list(hr.Dataset.from_list([1, 2, 3, 4]).group_by_reducer(lambda x: x % 2, total))
         [6, 4]
         """

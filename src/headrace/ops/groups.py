@@ -32,7 +32,7 @@ class Reducer:
     `init_func(key)` gives the first state, `reduce_func(state, element)` the next, and
     `finalize_func(state)` the result. A tuple state is spread over the arguments of the last.
 
-    >>> count = Reducer(lambda key: 0, lambda count, element: count + 1, lambda count: count)
+    >>> count = hr.Reducer(lambda key: 0, lambda count, element: count + 1, int)
     >>> list(hr.Dataset.from_list("a b a".split()).group_by_reducer(str, count))
     [2, 1]
     """
