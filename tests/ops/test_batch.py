@@ -1,3 +1,4 @@
+import os
 import threading
 
 import numpy as np
@@ -67,3 +68,27 @@ def test_a_failing_collate_fn_costs_one_batch():
     assert ints(dataset) == [0, KeyError, 4]
     with pytest.raises(hr.InvalidArgumentError, match="`collate_fn` must be callable"):
         dataset.batch(2, collate_fn="stack")
+
+
+def test_collate_fn_runs_in_worker_processes():
+    def collate(batch):
+        return os.getpid(), int(sum(batch))
+
+    dataset = hr.Dataset.range(4)
+    pids, sums = zip(*dataset.batch(2, collate_fn=collate, executor="process"), strict=True)
+    assert sums == (1, 5)
+    assert os.getpid() not in pids
+    with pytest.raises(hr.InvalidArgumentError, match="without a `collate_fn`"):
+        dataset.batch(2, executor="process")
+
+
+@pytest.mark.parametrize("options", [{}, {"num_parallel_calls": 2, "deterministic": False}])
+def test_a_collated_batch_may_change_its_size_at_a_restore(options):
+    dataset = hr.Dataset.range(5000)
+    with iter(dataset.batch(2, collate_fn=list, **options)) as first:
+        seen, state = next(first), first.state_dict()
+    with iter(dataset.batch(3, collate_fn=list)) as second:
+        second.load_state_dict(state)
+        rest = list(second)
+    assert sorted(seen + [x for batch in rest for x in batch]) == list(range(5000))
+    assert len(rest[-2]) == 3

@@ -13,9 +13,10 @@ from headrace.core.errors import InvalidArgumentError
 from headrace.core.padding import Padding, checked_shapes, checked_values
 from headrace.core.spec import as_dtype
 from headrace.dataset.base import DatasetBase, wrap
-from headrace.dataset.elements import parallel_options
-from headrace.ops.batch import Batch, ListBatch
+from headrace.dataset.elements import executor_options, parallel_options
+from headrace.ops.batch import Batch
 from headrace.ops.bucket import BucketByLength
+from headrace.ops.collate import Collate, ListBatch
 from headrace.ops.pack import Pack
 from headrace.ops.sliding import SlidingBatch
 from headrace.ops.unbatch import Rebatch, Unbatch
@@ -48,6 +49,9 @@ class GroupingMethods(DatasetBase):
         name: str | None = None,
         *,
         collate_fn: Callable[[list[Any]], Any] | None = None,
+        executor: str = "thread",
+        seed_globals: bool = False,
+        seed: int | None = None,
     ) -> Dataset:
         """Stacks each run of `batch_size` elements, leaf by leaf, along a new first axis.
 
@@ -59,13 +63,16 @@ class GroupingMethods(DatasetBase):
         >>> list(hr.Dataset.from_list(["a", "b", "c"]).batch(2, collate_fn="+".join))
         ['a+b', 'c']
         """
-        parallel_options(num_parallel_calls, deterministic)
+        options = parallel_options(num_parallel_calls, deterministic)
+        where = executor_options(executor, seed_globals, seed)
         batching = _batching(batch_size, drop_remainder)
         if collate_fn is None:
+            if executor != "thread":
+                raise InvalidArgumentError("`executor` has nothing to run without a `collate_fn`.")
             return wrap(Batch(self._plan, *batching, name=name))
         function = arguments.function("collate_fn", collate_fn)
-        lists = wrap(ListBatch(self._plan, *batching, name=name))
-        return lists.map(function, num_parallel_calls, deterministic, name=name)
+        lists = ListBatch(self._plan, *batching, name=name)
+        return wrap(Collate(lists, *options, function, name=name, **where))
 
     def padded_batch(
         self,

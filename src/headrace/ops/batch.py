@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -103,35 +103,6 @@ class Batch(Stacking):
 
     def open(self, context: Context) -> "BatchCursor":
         return BatchCursor(self, context)
-
-
-class _Lists(Rows):
-    """Lists of elements, which are weighed as the chunks they came from: that is far quicker."""
-
-    __slots__ = ("_sources",)
-
-    def __init__(self, items: list[Any], sources: list[Chunk]) -> None:
-        super().__init__(items)
-        self._sources = sources
-
-    @classmethod
-    def join(cls, chunks: Sequence[Self]) -> Chunk:
-        items = [item for chunk in chunks for item in chunk.items]
-        return cls(items, [source for chunk in chunks for source in chunk._sources])
-
-    def nbytes(self) -> int:
-        return sum([source.nbytes() for source in self._sources])
-
-
-@frozen
-class ListBatch(Batch):
-    """Gives each batch as the list of its elements, for a `collate_fn`."""
-
-    def spec(self, observe: Observe) -> Any:
-        return observe(self)
-
-    def collate(self, elements: Chunk) -> Chunk:
-        return _Lists([elements.rows()], [elements])
 
 
 _S = TypeVar("_S", bound=Stacking)

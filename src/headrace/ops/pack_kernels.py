@@ -89,9 +89,8 @@ def lay_out(
         if not (0 <= row < count and 0 <= length <= width - tallies[row, 0]):
             raise IndexError("A sequence lies outside its row.")
         used, segment = tallies[row, 0], tallies[row, 1] + 1
-        segment_ids[row, used : used + length] = segment
-        places = positions[row, used : used + length]
+        ids, places = segment_ids[row][used:], positions[row][used:]
         for position in range(length):
-            places[position] = position
+            ids[position], places[position] = segment, position
         offsets[index] = row * width + used
         tallies[row, 0], tallies[row, 1] = used + length, segment
