@@ -52,3 +52,5 @@ def test_bad_input():
             hr.Dataset.range(3).sliding_batch(**{"size": 2, name: 0})
     (error,) = results(hr.Dataset.range(1).sliding_batch(1, key=lambda x: np.zeros(2)))
     assert "`key` must give a hashable value" in str(error)
+    (error,) = results(hr.Dataset.range(1).sliding_batch(1, key=lambda x: np.nan))
+    assert "`key` gave nan" in str(error)

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from headrace.dataset import Dataset
 
 _MAX_ROW_LENGTH = 2**31 - 1  # Positions in a packed row are int32.
+_MAX_OPEN_ROWS = 2**20  # Each element may have to try them all.
 
 
 def _batching(batch_size: Any, drop_remainder: Any) -> tuple[int, bool]:
@@ -250,7 +251,7 @@ class GroupingMethods(DatasetBase):
             return arguments.integer(name, value, 1, _MAX_ROW_LENGTH)
 
         method = arguments.choice("method", method, ("first_fit", "concat_split"))
-        open_rows = arguments.integer("open_rows", open_rows, 1)
+        open_rows = arguments.integer("open_rows", open_rows, 1, _MAX_OPEN_ROWS)
         values = checked_values(padding_values)
         node = Pack(
             self._plan,

@@ -112,6 +112,8 @@ class _SlidingCursor(StackingCursor[SlidingBatch]):
             raise InvalidArgumentError(
                 f"`key` must give a hashable value, such as a number, not {describe(key)}."
             ) from None
+        if key != key:
+            raise InvalidArgumentError(f"`key` gave {key!r}, which equals no key, not even itself.")
         return key
 
     def _windows(self, run: Chunk, start: int) -> list[Chunk]:
