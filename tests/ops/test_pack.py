@@ -159,3 +159,9 @@ def test_bad_input(element, options, message):
 def test_an_element_with_other_features_fails_alone():
     elements = [{"t": [1]}, {"u": [2]}, {"t": [3]}]
     assert column(hr.Dataset.from_list(elements).pack(2)) == [hr.InvalidArgumentError, [1, 3]]
+
+
+def test_a_long_list_is_checked_only_as_it_runs():
+    rows = hr.Dataset.from_list([{"label": 1}] * 5000).pack(2)
+    with pytest.raises(hr.InvalidArgumentError, match="must be a sequence"):
+        next(iter(rows))

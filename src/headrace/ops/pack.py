@@ -11,7 +11,6 @@ from headrace.core.chunks import EMPTY, Array, Chunk, Rows, Sequences, Struct, c
 from headrace.core.chunks.pool import Pool
 from headrace.core.components import (
     as_ragged,
-    declared_specs,
     has_axes,
     is_exact,
     items_of,
@@ -25,6 +24,7 @@ from headrace.core.stage import Context, State, UnaryCursor
 from headrace.core.structure import Layout, describe
 from headrace.ops.batch import pull_some, runs
 from headrace.ops.calls import call_on_runs
+from headrace.ops.early import early_specs
 
 Ints = NDArray[np.int64]
 
@@ -53,7 +53,7 @@ class Pack(Unary):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        specs = declared_specs(self.input)
+        specs = early_specs(self.input)
         if specs is not None and (Layout.of(specs) or is_exact(specs)):
             self._packed_specs(specs)
 

@@ -22,6 +22,22 @@ from headrace.core.spec import batched
 from headrace.core.stage import Context, UnaryCursor
 from headrace.core.structure import leaves, map_leaves
 from headrace.ops.batch import Batch, BatchCursor, runs
+from headrace.ops.early import early_specs
+
+
+def _leading_size(specs: Any) -> int | None:
+    """The size of every batch, if `specs` tell it. It refuses any that cannot be split."""
+    sizes = {}
+    for path, spec in leaves(specs):
+        if is_exact(spec):
+            if not spec.shape:
+                raise InvalidArgumentError(f"{path} is {spec}, which has no leading axis to split.")
+            if spec.shape[0] is not None:
+                sizes[path] = spec.shape[0]
+    if len(set(sizes.values())) > 1:
+        listed = " and ".join(f"{path} has {size}" for path, size in sizes.items())
+        raise InvalidArgumentError(f"All components need the same leading size, but {listed}.")
+    return next(iter(sizes.values()), None)
 
 
 @frozen
@@ -30,22 +46,12 @@ class Unbatch(Unary):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if len(set(self._leading_sizes.values())) > 1:
-            sizes = " and ".join(f"{path} has {n}" for path, n in self._leading_sizes.items())
-            raise InvalidArgumentError(f"All components need the same leading size, but {sizes}.")
-
-    @cached_property
-    def _leading_sizes(self) -> dict[str, int]:
-        """Those that the plan knows, by component."""
-        specs = {path: s for path, s in leaves(declared_specs(self.input)) if is_exact(s)}
-        for path, spec in specs.items():
-            if not spec.shape:
-                raise InvalidArgumentError(f"{path} is {spec}, which has no leading axis to split.")
-        return {path: spec.shape[0] for path, spec in specs.items() if spec.shape[0] is not None}
+        _leading_size(early_specs(self.input))
 
     @cached_property
     def size(self) -> Size:
-        size, each = self.input.size, next(iter(self._leading_sizes.values()), None)
+        size = self.input.size
+        each = None if size is None else _leading_size(declared_specs(self.input))
         if size == 0 or each == 0:
             return None if size == INFINITE else 0
         if size is None or size == INFINITE:

@@ -22,12 +22,13 @@ from headrace.core.ragged import Ragged
 from headrace.core.spec import Shape, Spec
 from headrace.core.structure import describe, map_leaves
 from headrace.ops.batch import Batch
+from headrace.ops.early import early_specs
 
 
 def check_padding(padding: Padding, plan: Node) -> None:
     """Refuses shapes and values that cannot suit the elements, if the plan knows those."""
     given = padding.shapes is not None or padding.values is not None
-    if given and (specs := declared_specs(plan)) is not None:
+    if given and (specs := early_specs(plan)) is not None:
         padding.specs(specs)
 
 
@@ -93,7 +94,7 @@ class SparseBatch(Batch):
     def __post_init__(self) -> None:
         super().__post_init__()
         _coo_array()
-        if (specs := declared_specs(self.input)) is not None:
+        if (specs := early_specs(self.input)) is not None:
             _check_single(specs)
             if is_exact(specs):
                 fitted(specs.shape, self.row_shape, "row_shape", "element")
