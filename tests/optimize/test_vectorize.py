@@ -18,7 +18,7 @@ from headrace.ops.calls import call
 from headrace.optimize.vectorize import Vectorizer, shortcut, vectorize
 
 from conformance import operator
-from support import ints, plain, results, run_python
+from support import Spy, ints, plain, results, run_python
 
 NUMBERS = np.arange(6)
 IMAGES = np.arange(3 * 3 * 3, dtype=np.uint8).reshape(3, 3, 3)
@@ -204,6 +204,31 @@ def test_some_reasons_depend_on_the_elements(function, chunk, reason):
     assert reason in vectorizer.remark()
 
 
+def test_the_plan_tells_some_of_those_reasons_before_it_runs():
+    def remark(dataset):
+        return vectorized(dataset)._plan.shortcut.remark()
+
+    def center(x):
+        return x - x.mean()
+
+    images = hr.Dataset.from_tensor_slices(IMAGES)
+    assert remark(images.map(center)).startswith("vectorized where")
+    assert "order of the values" in remark(hr.Dataset.from_tensor_slices(IMAGES / 2).map(center))
+    assert "not columns" in remark(images.batch(2).map(center))
+    assert "not columns" in remark(hr.Dataset.from_list(["a"]).map(scale))
+    assert "one NumPy scalar" in remark(images.filter(center))
+    spy = Spy()
+    assert remark(images.map(spy).map(center)).startswith("vectorized where")
+    assert not spy.calls
+
+
+def test_it_rests_while_chunks_are_too_short_to_gain():
+    vectorizer, short, long = Vectorizer(scale), Array(NUMBERS[:1]), Array(np.arange(1000))
+    assert [vectorizer(short) is None for _ in range(100)][::99] == [False, True]
+    assert "few elements at a time" in vectorizer.remark()
+    assert all(vectorizer(chunk) for chunk in [long, *[short] * 10] * 10)
+
+
 def test_a_predicate_must_give_a_scalar():
     dataset = vectorized(hr.Dataset.from_tensor_slices(IMAGES).filter(lambda x: x > 1))
     assert ints(dataset) == [ValueError] * 3
@@ -256,8 +281,8 @@ def test_a_name_that_appears_later_lifts_a_refusal():
 
 
 def test_closures_of_one_code_share_a_proof(monkeypatch):
-    proofs, prove = [], shortcut._prove
-    monkeypatch.setattr(shortcut, "_prove", lambda *args: proofs.append(1) or prove(*args))
+    proofs, prove = [], shortcut.prove
+    monkeypatch.setattr(shortcut, "prove", lambda *args: proofs.append(1) or prove(*args))
     for start in range(100):
         assert_vectorized((lambda n: lambda x: x + n)(start), NUMBERS)
     assert len(proofs) == 1

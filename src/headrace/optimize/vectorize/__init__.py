@@ -2,10 +2,8 @@
 
 The function is never called. Its bytecode (`bytecode`) is interpreted on symbols (`interpreter`,
 `trace`), and each NumPy operation is replaced by its form for a batch (`rules`, `hazards`). That
-gives a `program`, which is cached and run on chunks (`shortcut`, `chunks`).
+`proof` gives a `program`, which the `shortcut` caches and runs on `chunks`.
 """
-
-from dataclasses import replace
 
 from headrace.core.node import Node
 from headrace.ops.filter import Filter
@@ -17,8 +15,7 @@ __all__ = ["Vectorizer", "vectorize"]
 
 def vectorize(node: Node) -> Node:
     """Gives a `map` or `filter` a shortcut, which declines whatever it cannot prove."""
-    if isinstance(node, Map | Filter) and not node.vectorized and node.shortcut is None:
-        if isinstance(node, Map):
-            return replace(node, shortcut=Vectorizer(node.function))
-        return replace(node, shortcut=Vectorizer(node.predicate, predicate=True))
-    return node
+    if not isinstance(node, Map | Filter) or node.vectorized or node.shortcut:
+        return node
+    function = node.function if isinstance(node, Map) else node.predicate
+    return node.changed(shortcut=Vectorizer(function, isinstance(node, Filter), node.input))

@@ -13,9 +13,9 @@ from typing import Any, Protocol
 
 from headrace.optimize.vectorize.program import Declined
 
-_NEWEST_PYTHON = (3, 13)
+_NEWEST_PYTHON = (3, 14)
 
-_ARITHMETIC = {
+_BINARY = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
@@ -29,6 +29,7 @@ _ARITHMETIC = {
     "^": operator.xor,
     "<<": operator.lshift,
     ">>": operator.rshift,
+    "[]": operator.getitem,
 }
 _COMPARISONS = {
     "<": operator.lt,
@@ -159,7 +160,9 @@ class Frame:
         """The result is on the stack already."""
 
     _load_method = _load_attr
-    _return_const = _load_const
+    _load_fast_borrow = _load_fast
+    _load_fast_borrow_load_fast_borrow = _load_fast_load_fast
+    _load_small_int = _return_const = _load_const
 
     # Calls and operators
 
@@ -179,7 +182,7 @@ class Frame:
     def _binary_op(self, instruction: dis.Instruction) -> None:
         symbol = instruction.argrepr
         apply = self._semantics.in_place if symbol.endswith("=") else self._apply
-        self._push(apply(_ARITHMETIC[symbol.rstrip("=")], *self._pop(2)))
+        self._push(apply(_BINARY[symbol.rstrip("=")], *self._pop(2)))
 
     def _compare_op(self, instruction: dis.Instruction) -> None:
         result = self._apply(_COMPARISONS[instruction.argval], *self._pop(2))

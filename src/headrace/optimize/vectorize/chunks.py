@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.core.chunks import Array, Chunk, Ownership, Rows, Struct
+from headrace.core.chunks import EMPTY, Array, Chunk, Ownership, Rows, Struct
 from headrace.core.ownership import IMMUTABLE
+from headrace.core.spec import Spec
 from headrace.core.structure import Layout
 from headrace.optimize.vectorize.program import FIRST_LEAF, LENGTH, Declined
 from headrace.optimize.vectorize.trace import (
@@ -37,7 +38,18 @@ def flatten(chunk: Any, leaves: list[Chunk]) -> Hashable:
     return chunk.form if type(chunk) is Array else None
 
 
+def chunk_like(specs: Any) -> Chunk:
+    """An empty chunk of the form that elements with these specs have at best."""
+    if layout := Layout.of(specs):
+        return Struct(layout, list(map(chunk_like, layout.values(specs))), 0)
+    if isinstance(specs, Spec) and isinstance(specs.dtype, np.dtype) and None not in specs.shape:
+        return Array(np.empty((0, *specs.shape), specs.dtype))  # type: ignore[type-var]
+    return EMPTY
+
+
 class Ends:
+    """Makes the symbols that a proof starts from, and the steps that it ends with."""
+
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         self._leaves: dict[int, Opaque] = {}  # By the slot of the column that each became.

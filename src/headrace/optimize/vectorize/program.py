@@ -12,6 +12,9 @@ from headrace.core.chunks import Chunk
 FUNCTION, LENGTH, FIRST_LEAF = range(3)
 """The slots that hold the user's function, the chunk's length and the first of its leaves."""
 
+raising = np.errstate(divide="raise", over="raise", invalid="raise")
+"""A decorator. A warning belongs to one element, so it has to come from a call of its own."""
+
 _INTEGER_LIMITS = sorted(
     {limit for bits in (8, 16, 32, 64) for limit in (0, -(2**bits) // 2, 2**bits // 2, 2**bits)}
 )
@@ -19,6 +22,10 @@ _INTEGER_LIMITS = sorted(
 
 class Declined(Exception):
     """Says why a function must run per element, in words that follow "the function"."""
+
+
+def reason_for(error: Exception) -> str:
+    return str(error) if isinstance(error, Declined) else f"may raise {error!r}"
 
 
 def signature(value: Any) -> Any:

@@ -117,13 +117,13 @@ def _exact(call: _Call, *values: Any) -> Column:
     trace, function, result = call
     operands = [_operand(call, value) for value in values]
     if function in _WARN_ON_OVERFLOW and isinstance(result, np.integer):
-        trace.emit(partial(hazards.no_overflow, function, *_limits(result.dtype)), *operands)
+        trace.check(partial(hazards.no_overflow, function, *_limits(result.dtype)), *operands)
     if result.dtype.kind == "f":
         floats = _floats(*operands)
         if function in _SELECTING:
-            trace.emit(hazards.no_ties, result.dtype, *floats)
+            trace.check(hazards.no_ties, result.dtype, *floats)
         elif function is not np.where and len(floats) == 2 and not any(map(_is_literal, floats)):
-            trace.emit(hazards.no_two_nans, *floats)
+            trace.check(hazards.no_two_nans, *floats)
     elif result.dtype == bool:
         _prepare_comparison(trace, operands)
     return call.compute(function, *operands)
@@ -138,7 +138,7 @@ def _prepare_comparison(trace: Trace, operands: list[Any]) -> None:
             hazards.in_range(*_limits(common), held)
         elif _floats(operand) and getattr(held, "dtype", common) != common:
             # Widening a signaling NaN warns, but a comparison's loop may clear the flag.
-            trace.emit(np.asarray, operand, common)
+            trace.check(np.asarray, operand, common)
 
 
 def _is_literal(value: Any) -> bool:
@@ -196,8 +196,11 @@ def _same_routine(call: _Call, batched: Callable[..., Any], x: Column, *constant
 def _power(call: _Call, base: Any, exponent: Any, /) -> Column:
     if np.asarray(specimen(base)).dtype == bool:
         raise call.decline("on bools")
+    if type(specimen(base)) is np.ndarray and getattr(specimen(exponent), "ndim", None) == 0:
+        # In NumPy 2.0 the value of such an exponent can decide the dtype.
+        raise call.decline("on an array, with a NumPy scalar for its exponent")
     if call.result.dtype.kind != "f":
-        return _exact(call, base, exponent)
+        return _exact(call._replace(function=np.power), base, exponent)
     if isinstance(exponent, Column) or np.ndim(specimen(exponent)) or type(base) is not Column:
         raise call.decline("on floats with an exponent that varies")
     batched = call.function
@@ -207,7 +210,7 @@ def _power(call: _Call, base: Any, exponent: Any, /) -> Column:
             raise call.decline(f"on {base.specimen.dtype} scalars, which round unlike arrays")
         batched = np.float_power
     if not _is_literal(exponent) and _floats(exponent):
-        call.trace.emit(hazards.no_two_nans, exponent, base)
+        call.trace.check(hazards.no_two_nans, exponent, base)
     return _same_routine(call, batched, base, exponent)
 
 
@@ -230,7 +233,7 @@ def _cast(call: _Call, x: Column, *, wraps: bool, whole: bool = True) -> Column:
         and not np.can_cast(source, target)
         and (source.kind == "f" or not wraps)
     ):
-        call.trace.emit(hazards.in_range, *_limits(target), x)
+        call.trace.check(hazards.in_range, *_limits(target), x)
     like = call.result if whole else np.zeros(x.specimen.shape, target)
     return call.trace.compute(like, np.ndarray.astype, x, target)
 
@@ -290,7 +293,7 @@ def _reduce(call: _Call, x: Any, /, axis: Any = None, *, keepdims: Any = False) 
     dtype, shape, name = x.specimen.dtype, x.specimen.shape, name_of(function)
     if result.dtype.kind == "f":
         if name in ("min", "max", "amin", "amax"):
-            trace.emit(hazards.no_ties, dtype, x)
+            trace.check(hazards.no_ties, dtype, x)
         elif dtype.kind == "f" or dtype.itemsize > 4:  # Smaller integers add up exactly.
             raise call.decline(f"on {dtype}, whose rounding depends on the order of the values")
     if axis is None:

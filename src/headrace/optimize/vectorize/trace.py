@@ -4,6 +4,7 @@ Any other value in a proof is a constant, or a tuple, list, dict or slice that t
 """
 
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import CodeType, EllipsisType, NoneType
@@ -20,6 +21,12 @@ LARGE_ELEMENT = 64 * 1024
 
 _MAX_ITEMS = 256
 _DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefd"))
+_IN_PLACE = {
+    operator.add: operator.iadd,
+    operator.sub: operator.isub,
+    operator.mul: operator.imul,
+    operator.truediv: operator.itruediv,
+}
 _PYTHON_NUMBERS = (bool, int, float)
 _PINNABLE = (bool, int, str, bytes, NoneType, EllipsisType, CodeType, np.integer, np.dtype)
 
@@ -89,6 +96,8 @@ class Trace:
     def __init__(self, leaf_count: int) -> None:
         self.program = Program([None] * (FIRST_LEAF + leaf_count))
         self.columns: list[Column] = []
+        self._uses: Counter[int] = Counter()
+        self._fresh: dict[int, Any] = {}  # The dtype and shape of each slot with a new array.
 
     def share(self, function: Callable[..., Any], *arguments: Any) -> Shared:
         """Calls a function that has no side effect, now and before every chunk."""
@@ -105,7 +114,12 @@ class Trace:
         """Adds a step, and returns the slot of its result."""
         step = self._step(function, arguments)
         self.program.steps.append(step)
+        self._uses.update(step.sources)
         return step.target
+
+    def check(self, function: Callable[..., Any], *arguments: Any) -> None:
+        """Adds a step that only looks at the operands of the next, and may raise."""
+        self.program.steps.append(self._step(function, arguments))
 
     def column(self, slot: int, like: Any, batch: NDArray[Any]) -> Column:
         self.program.element_bytes = max(self.program.element_bytes, like.nbytes)
@@ -119,7 +133,18 @@ class Trace:
             batch = function(*operands)
         if (batch.dtype, batch.shape[1:]) != (like.dtype, like.shape):
             raise Declined("has a step whose dtype or shape would differ on a batch")
-        return self.column(self.emit(function, *arguments), like, batch)
+        slot = self.emit(function, *arguments)
+        if function in _IN_PLACE or function is np.ndarray.astype:
+            self._fresh[slot] = like.dtype, like.shape
+        return self.column(slot, like, batch)
+
+    def reuse_memory(self) -> None:
+        """Lets arithmetic overwrite an operand that nothing else reads."""
+        steps, fresh = self.program.steps, self._fresh
+        for index, (target, function, sources) in enumerate(steps):
+            reusable = target in fresh and fresh.get(sources[0]) == fresh[target]
+            if reusable and function in _IN_PLACE and self._uses[sources[0]] == 1:
+                steps[index] = Step(target, _IN_PLACE[function], sources)
 
     def assume(self, symbol: Shared) -> Any:
         """Makes the program apply only while the symbol equals its present value."""
