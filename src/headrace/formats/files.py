@@ -9,6 +9,7 @@ from typing import Any, BinaryIO, cast
 from headrace.core.errors import InvalidArgumentError, NotFoundError
 
 _SAMPLE_BYTES = 32 * 1024
+_VERSION_KEYS = ("ETag", "etag", "LastModified", "Last-Modified", "generation", "mtime", "created")
 
 
 def as_name(name: Any) -> str:
@@ -58,6 +59,20 @@ def open_file(name: str, mode: str = "rb") -> BinaryIO:
     except FileNotFoundError:
         missing = name if mode == "rb" else f"The folder of {name}"
         raise NotFoundError(f"{missing} does not exist.") from None
+
+
+def is_local(name: str) -> bool:
+    return "file" in locate(name)[0].protocol
+
+
+def stamp(name: str) -> tuple[Any, ...]:
+    """A file's size, and whatever its store changes with each write."""
+    system, path = locate(name)
+    if "file" in system.protocol:
+        status = os.stat(path)
+        return status.st_size, status.st_mtime_ns
+    info = system.info(path)
+    return info["size"], *(str(info[key]) for key in _VERSION_KEYS if key in info)
 
 
 def size_of(file: BinaryIO) -> int:

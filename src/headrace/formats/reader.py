@@ -1,15 +1,24 @@
 """What a file format must provide to become a reader."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, ClassVar, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from headrace.core.chunks import Chunk
+from headrace.core.errors import FailedPreconditionError
 
 FIRST_BLOCK_BYTES = 256 * 1024
 BLOCK_BYTES = 1024 * 1024
 
 Bookmark = dict[str, Any]
 """Plain values from which a format can go on reading a file. An empty one is the start."""
+
+Numbers = NDArray[np.int64]
+
+Report = Callable[[int], None]
+"""Is told how many bytes of a file have been scanned so far."""
 
 
 class Block(NamedTuple):
@@ -21,8 +30,25 @@ class Block(NamedTuple):
     """True if the format already knows that nothing follows."""
 
 
+class Table:
+    """One file's elements by number, in the order of `Format.blocks`. It holds no open file."""
+
+    size: int
+
+    def gather(self, file: BinaryIO, numbers: Numbers) -> Chunk:
+        """The elements with these numbers, which are in range, in any order, and may repeat.
+
+        `file` is opened for this call. Damage is a failure in each slot that it affects.
+        """
+        raise NotImplementedError
+
+
 class Format:
-    """Turns one file into blocks. Opening, reading ahead and resuming are the engine's job."""
+    """Turns one file into blocks. Opening, reading ahead and resuming are the engine's job.
+
+    Random access is optional. A format with a directory of its own overrides `count` and `table`.
+    One whose elements are runs of the file's bytes derives from `SpanFormat` instead.
+    """
 
     kind: ClassVar[str]
     """The name of the reader."""
@@ -30,6 +56,17 @@ class Format:
     def blocks(self, file: BinaryIO, name: str, start: Bookmark) -> Iterator[Block]:
         """Yields the file's elements from a bookmark on, with damage as failures among them."""
         raise NotImplementedError
+
+    counts: bool = False
+    """Whether to ask `count`, for which every file has to be opened."""
+
+    def count(self, file: BinaryIO, name: str) -> int | None:
+        """The number of elements, if the file's layout tells it without a scan."""
+        return None
+
+    def table(self, file: BinaryIO, name: str, report: Report) -> Table:
+        """Prepares random access, or raises a `FailedPreconditionError` that says why not."""
+        raise FailedPreconditionError("this kind of file has no index")
 
     def specs(self) -> Any:
         """The specs of an element, or None if they depend on the files."""

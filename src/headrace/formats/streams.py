@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 from isal import igzip_lib
 
 from headrace.core import arguments
-from headrace.core.errors import DataLossError
+from headrace.core.errors import DataLossError, FailedPreconditionError
 from headrace.formats.files import size_of
 
 _INPUT_BYTES = 128 * 1024
@@ -65,6 +65,11 @@ class Stream:
     def remaining(self) -> int | None:
         """How many bytes are left, if that is known."""
         return None if self._pieces else self._file_size - self.offset
+
+    def refuse_compression(self) -> None:
+        """For `Format.table`, since compressed data can only be read from its start."""
+        if self._compression:
+            raise FailedPreconditionError(f"it is compressed with {self._compression}")
 
     def skip_to(self, offset: int) -> None:
         if self._pieces is None:

@@ -8,13 +8,15 @@ from time import perf_counter, thread_time
 from typing import Any, BinaryIO
 
 from headrace.core.chunks import EMPTY, Chunk, Failure, failed
-from headrace.core.errors import FailedPreconditionError
-from headrace.core.node import Node, Observe, frozen
-from headrace.core.stage import Context, Cursor, State
-from headrace.formats.files import content_digest, open_file
+from headrace.core.errors import Error, FailedPreconditionError
+from headrace.core.node import INFINITE, Node, Observe, Size, frozen
+from headrace.core.scope import Scope
+from headrace.core.stage import Context, Cursor, Stage, State
+from headrace.formats.files import as_name, content_digest, open_file
 from headrace.formats.reader import Block, Bookmark, Format
 from headrace.ops.interleave import Interleave
 from headrace.ops.sources import FileNames
+from headrace.runtime.fanout import map_at_once
 from headrace.runtime.threads import Task
 
 
@@ -42,6 +44,34 @@ class ReadFiles(Interleave):
     @property
     def randomness(self) -> None:
         return None
+
+    @cached_property
+    def names(self) -> tuple[str, ...] | None:
+        """The files, if they are the same in every epoch and no function has to run for them."""
+        source = self.input
+        if isinstance(source, FileNames):
+            return source.names
+        if not source.silent or source.random_stages or source.size in (None, INFINITE):
+            return None
+        stage = Stage(source, Scope.start(source, 0))
+        try:
+            return tuple(map(as_name, stage.fill(int(source.size or 0)).rows()))
+        finally:
+            stage.close()
+
+    @cached_property
+    def size(self) -> Size:
+        if not self.format.counts:
+            return None
+        try:
+            counts = [None] if self.names is None else map_at_once(self._count, self.names)
+        except (Error, OSError):  # Reading reports it, in its place.
+            return None
+        return None if None in counts else sum(filter(None, counts))
+
+    def _count(self, name: str) -> int | None:
+        with open_file(name) as file:
+            return self.format.count(file, name)
 
     def spec(self, observe: Observe) -> Any:
         return self.format.specs() or observe(self)

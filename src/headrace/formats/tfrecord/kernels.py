@@ -47,6 +47,22 @@ def scan(
     return count, position, NEEDS_MORE
 
 
+@kernel
+def check(
+    data: Bytes, starts: NDArray[np.int64], ends: NDArray[np.int64], intact: NDArray[np.bool_]
+) -> None:
+    """Notes for each span of `data` whether it is exactly one frame, with the right checksums."""
+    for index in range(len(starts)):
+        start, end = starts[index], ends[index] - FOOTER
+        intact[index] = (
+            0 <= start <= end - HEADER
+            and end + FOOTER <= len(data)
+            and load64(data, start) == end - start - HEADER
+            and _checksum(data, start, start + 8) == load32(data, start + 8)
+            and _checksum(data, start + HEADER, end) == load32(data, end)
+        )
+
+
 @inline
 def _store(data: Bytes, position: int, value: int, size: int) -> None:
     for index in range(size):

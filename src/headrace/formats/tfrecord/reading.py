@@ -7,10 +7,11 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.core.chunks import Blobs, Chunk, Failure, Traced, failed
+from headrace.core.chunks import Blobs, Chunk, Failure, Traced, failed, with_failures
 from headrace.core.errors import DataLossError
 from headrace.core.spec import Spec
-from headrace.formats.reader import BLOCK_BYTES, FIRST_BLOCK_BYTES, Block, Bookmark, Format
+from headrace.formats.reader import BLOCK_BYTES, FIRST_BLOCK_BYTES, Block, Bookmark, Numbers
+from headrace.formats.spans import Places, SpanFormat
 from headrace.formats.streams import Stream
 
 MAX_RECORD_BYTES = 2**31 - 1
@@ -20,7 +21,7 @@ _RECORDS_PER_SCAN = 16384
 
 
 @dataclass(frozen=True)
-class TFRecordFormat(Format):
+class TFRecordFormat(SpanFormat):
     kind = "TFRecordDataset"
 
     compression: str | None = None
@@ -32,6 +33,37 @@ class TFRecordFormat(Format):
     def blocks(self, file: BinaryIO, name: str, start: Bookmark) -> Iterator[Block]:
         stream = Stream(file, self.compression, _starts_with_a_frame)
         return _Scanner(stream, name, start).blocks(self.block_bytes)
+
+    def boundaries(self, file: BinaryIO, name: str) -> Iterator[Numbers | Failure]:
+        from headrace.formats.tfrecord.kernels import FOOTER, HEADER
+
+        stream = Stream(file, self.compression, _starts_with_a_frame)
+        stream.refuse_compression()
+        yield np.zeros(1, np.int64)
+        for elements, end, _ in _Scanner(stream, name, {}).blocks(BLOCK_BYTES):
+            if not end:
+                raise elements.failures[0].error
+            if isinstance(elements, Traced) and isinstance(records := elements.records, Blobs):
+                ends = np.cumsum(records.lengths() + HEADER + FOOTER)
+                yield ends + (end["offset"] - ends[-1])
+            else:
+                yield elements.failures[0]
+                yield np.array([end["offset"]])
+
+    def decode(self, spans: Blobs, places: Places) -> Chunk:
+        from headrace.formats.tfrecord import kernels
+
+        intact = np.empty(spans.length, bool)
+        kernels.check(spans.values, spans.starts, spans.ends, intact)
+        payloads = Blobs(spans.values, spans.starts + kernels.HEADER, spans.ends - kernels.FOOTER)
+        records = places.trace(payloads)
+        if intact.all():
+            return records
+        failures = {
+            slot: places.damage(slot, "the checksum of its data is wrong")
+            for slot in np.flatnonzero(~intact).tolist()
+        }
+        return with_failures(records.take(np.flatnonzero(intact)), failures)
 
 
 def _starts_with_a_frame(head: bytes) -> bool:

@@ -1,0 +1,209 @@
+"""Random access into files.
+
+A reader is a stream, and stays one however its dataset is used. A method that needs positions
+works on a twin of the plan, in which each reader is an `IndexedFiles`. So what a plan gives and
+saves never depends on whether an index happens to exist.
+"""
+
+import heapq
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from headrace.core.chunks import EMPTY, Blobs, Chunk, Failure, Rows, concat, with_failures
+from headrace.core.errors import Error, FailedPreconditionError
+from headrace.core.node import Node, frozen
+from headrace.core.ragged import splits_from
+from headrace.core.stacking import object_array
+from headrace.core.stage import Context, IndexedCursor, Positions
+from headrace.formats import files
+from headrace.formats.catalog import Entry, catalog
+from headrace.formats.ranges import RangeReader
+from headrace.formats.reader import Numbers
+from headrace.formats.spans import Places, SpanFormat
+from headrace.ops.files import ReaderInput, ReadFiles
+
+_MAPPED_FILES = 16384
+"""A quarter of the maps that Linux allows a process by default."""
+
+_DERIVED_FROM_SIZES = ("size", "random_access", "starts")
+
+
+class Rounds:
+    """Which element of which file comes at each position, when `slots` files take turns.
+
+    As in `interleave`, a slot loses one round to finding its file empty. Between the rounds in
+    which a file begins or ends, the order is a plain cycle.
+    """
+
+    def __init__(self, sizes: Sequence[int], slots: int) -> None:
+        free = [(0, slot) for slot in range(min(slots, len(sizes)))]
+        events: dict[int, list[tuple[int, int | None]]] = {}
+        first_rounds = []
+        for file, size in enumerate(sizes):
+            first, slot = free[0]
+            heapq.heapreplace(free, (first + size + 1, slot))
+            first_rounds.append(first)
+            events.setdefault(first, []).append((slot, file))
+            events.setdefault(first + size, []).append((slot, None))
+        holders: list[int | None] = [None] * len(free)
+        cycled: list[int] = []
+        stretches = []
+        position = 0
+        for first, stop in pairwise(sorted(events)):
+            for slot, holder in events[first]:
+                holders[slot] = holder
+            if cycle := [file for file in holders if file is not None]:
+                stretches.append((position, first, len(cycle), len(cycled)))
+                cycled += cycle
+                position += (stop - first) * len(cycle)
+        columns = np.array(stretches, np.int64).reshape(-1, 4).T.copy()
+        self._positions, self._rounds, self._widths, self._cycles = columns
+        self._cycled = np.array(cycled, np.min_scalar_type(len(sizes)))
+        self._first_rounds = np.array(first_rounds, np.int64)
+
+    def places(self, positions: Numbers) -> tuple[Numbers, Numbers]:
+        """The file at each position, and the element's number in that file."""
+        stretch = self._positions.searchsorted(positions, side="right") - 1
+        rounds, turns = np.divmod(positions - self._positions[stretch], self._widths[stretch])
+        owners = self._cycled[self._cycles[stretch] + turns]
+        return owners, rounds + self._rounds[stretch] - self._first_rounds[owners]
+
+
+@frozen
+class IndexedFiles(ReadFiles):
+    """The elements of a reader by position. The files are indexed when `size` is first asked."""
+
+    @property
+    def random_access(self) -> bool:
+        return True
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        try:
+            return catalog(self.format, self.input.files)
+        except FailedPreconditionError as refusal:
+            raise FailedPreconditionError(
+                f"Stage {self} has no random access, since {refusal}."
+            ) from None
+
+    @cached_property
+    def size(self) -> int:
+        return sum(entry.table.size for entry in self.entries)
+
+    @cached_property
+    def rounds(self) -> Rounds:
+        return Rounds([entry.table.size for entry in self.entries], self.cycle_length)
+
+    def arguments(self) -> dict[str, Any]:
+        return super().arguments() | {"indexed": True}
+
+    def remarks(self) -> list[str]:
+        return ["reads by position"]
+
+    def open(self, context: Context) -> "_IndexedCursor":  # type: ignore[override]
+        return _IndexedCursor(self, context)
+
+
+def _indexed(reader: ReadFiles, names: tuple[str, ...]) -> IndexedFiles:
+    return IndexedFiles(
+        ReaderInput(Rows(list(names)), names, site=reader.site),
+        reader.make_plan,
+        reader.cycle_length,
+        format=reader.format,
+        name=reader.name,
+        site=reader.site,
+    )
+
+
+def with_random_access(plan: Node) -> Node:
+    """The plan with its readers indexed. Another stage may still stand in the way of positions."""
+    if plan.random_access:
+        return plan
+    twins: dict[Node, Node] = {}
+    for node in plan.sources_first():
+        if node.random_access:
+            continue
+        if isinstance(node, ReadFiles) and node.names is not None:
+            twins[node] = _indexed(node, node.names)
+        elif (twin := node.with_inputs(twins)) is not node:
+            for derived in _DERIVED_FROM_SIZES:
+                if isinstance(getattr(type(twin), derived, None), cached_property):
+                    vars(twin).pop(derived, None)
+            twins[node] = twin
+    return twins.get(plan, plan)
+
+
+def for_sharding(plan: Node) -> Node:
+    """The plan with random access if that lets a shard read less, and otherwise as it is.
+
+    A store is too slow to ask for every record. Damaged files are streamed, so that every shard
+    hears of the damage.
+    """
+    with suppress(Error, OSError):
+        twin = with_random_access(plan)
+        readers = [node for node in twin.walk() if isinstance(node, IndexedFiles)]
+        if (
+            all(isinstance(reader.format, SpanFormat) for reader in readers)
+            and all(files.is_local(name) for reader in readers for name in reader.input.files)
+            and twin.random_access
+            and all(getattr(e.table, "intact", False) for node in readers for e in node.entries)
+        ):
+            return twin
+    return plan
+
+
+class _IndexedCursor(IndexedCursor[IndexedFiles]):
+    def __init__(self, node: IndexedFiles, context: Context) -> None:
+        super().__init__(node, context)
+        entries = self._entries = node.entries
+        self._names = object_array([entry.name for entry in entries])
+        self._reader = lru_cache(_MAPPED_FILES)(lambda file: RangeReader(*entries[file][:2]))
+
+    def gather(self, positions: Positions) -> Chunk:
+        owners, numbers = self.node.rounds.places(positions.view(np.int64))
+        if (owners[1:] >= owners[:-1]).all():
+            return self._by_file(owners, numbers)
+        order = owners.argsort(kind="stable")
+        slots = np.empty_like(order)
+        slots[order] = np.arange(len(order))
+        return self._by_file(owners[order], numbers[order]).take(slots)
+
+    def _by_file(self, owners: Numbers, numbers: Numbers) -> Chunk:
+        """Reads elements that are grouped by their file."""
+        cuts = [0, *(np.flatnonzero(owners[1:] != owners[:-1]) + 1).tolist(), len(owners)]
+        groups = [(owners.item(start), slice(start, stop)) for start, stop in pairwise(cuts)]
+        form = self.node.format
+        try:
+            if isinstance(form, SpanFormat):
+                spans, offsets = self._spans(groups, numbers)
+                return form.decode(spans, Places(self._names[owners], numbers, offsets))
+            return concat(self._gathered(file, numbers[part]) for file, part in groups)
+        except (Error, OSError) as error:
+            if len(groups) > 1:  # The other files' elements are still good.
+                return concat(self._by_file(owners[part], numbers[part]) for _, part in groups)
+            error.add_note(f"While reading {self._names[owners[0]]}.")
+            lost = dict.fromkeys(range(len(owners)), Failure(error, from_reader=True))
+            return with_failures(EMPTY, lost)
+
+    def _spans(self, groups: list[tuple[int, slice]], numbers: Numbers) -> tuple[Blobs, Numbers]:
+        starts, ends = np.empty((2, len(numbers)), np.int64)
+        for file, part in groups:
+            table: Any = self._entries[file].table
+            starts[part], ends[part] = table.spans(numbers[part])
+        splits = splits_from(ends - starts)
+        data = np.empty(splits[-1], np.uint8)
+        for file, part in groups:
+            self._reader(file).read(starts[part], ends[part], data, splits[part])
+        return Blobs.from_splits(data, splits), starts
+
+    def _gathered(self, file: int, numbers: Numbers) -> Chunk:
+        with self._reader(file).opened() as opened:
+            return self._entries[file].table.gather(opened, numbers)
+
+    def close(self, deadline: float) -> None:
+        self._reader.cache_clear()
