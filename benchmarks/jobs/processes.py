@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.job import Job
 
-LINES = 40_000
+LINES = 30_000
 IMAGES = 4_096
 BATCH = 64
 
@@ -18,7 +18,7 @@ _VOCABULARY = {piece: number for number, piece in enumerate(_PIECES, 1)}
 def lines():
     rng = random.Random(0)
     words = ["".join(rng.choices(string.ascii_letters, k=rng.randint(2, 9))) for _ in range(5000)]
-    return [" ".join(rng.choices(words, k=rng.randint(5, 35))) for _ in range(LINES)]
+    return [" ".join(rng.choices(words, k=rng.randint(10, 60))) for _ in range(LINES)]
 
 
 def tokenize(line):
@@ -42,15 +42,21 @@ def pad(rows):
     return batch
 
 
+def pad_tensors(rows):
+    import torch
+
+    return torch.nn.utils.rnn.pad_sequence(list(map(torch.from_numpy, rows)), batch_first=True)
+
+
 def image(index):
     """600 KB for next to no work, so that the time is that of the way back."""
     return np.full((3, 224, 224), index, np.float32)
 
 
-def headrace_tokens(texts, executor="process"):
+def headrace_tokens(texts):
     import headrace as hr
 
-    return hr.Dataset.from_list(texts).map(tokenize, executor=executor).padded_batch(BATCH)
+    return hr.Dataset.from_list(texts).map(tokenize, executor="process").padded_batch(BATCH)
 
 
 def headrace_images(indices):
@@ -92,6 +98,9 @@ JOBS = [
             "headrace": headrace_tokens,
             "DataLoader, no workers": lambda texts: data_loader(texts, tokenize, 0, pad),
             "DataLoader, 2 workers": lambda texts: data_loader(texts, tokenize, 2, pad),
+            "DataLoader, 2 workers, tensors": lambda texts: data_loader(
+                texts, tokenize, 2, pad_tensors
+            ),
         },
         target=1.3,
     ),

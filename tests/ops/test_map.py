@@ -1,4 +1,5 @@
 import threading
+import time
 import traceback
 
 import numpy as np
@@ -103,6 +104,24 @@ def test_without_determinism_a_slow_element_is_overtaken():
     overtaken.set()
     assert first != 0
     assert sorted([first, *iterator]) == [0, 1, 2, 3]
+
+
+def test_the_options_can_waive_determinism():
+    overtaken = threading.Event()
+    dataset = hr.Dataset.range(4).map(lambda x: (x or overtaken.wait(10)) and x, 2)
+    first = next(iterator := iter(dataset.with_options(hr.Options(deterministic=False))))
+    overtaken.set()
+    iterator.close()
+    assert first != 0
+
+
+def test_random_access_is_tuned_too():
+    def wait(_):
+        time.sleep(0.002)
+        return threading.get_ident()
+
+    threads = hr.Dataset.range(10_000).map(wait, hr.AUTOTUNE).global_shuffle(seed=0).batch(16)
+    assert any(len(set(batch)) > 1 for batch in threads)
 
 
 def test_without_determinism_a_checkpoint_loses_and_repeats_nothing():

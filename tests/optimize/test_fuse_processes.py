@@ -1,6 +1,9 @@
 import os
+import random
 import threading
+import time
 
+import numpy as np
 import pytest
 
 import headrace as hr
@@ -23,7 +26,7 @@ def chain(source, fuse):
 
 
 def unfused(dataset):
-    return dataset
+    return dataset.with_options(hr.Options(rewrites=False))
 
 
 TestFused = operator(
@@ -66,6 +69,38 @@ def test_a_checkpoint_restores_either_way(ways):
             iterator.load_state_dict(state)
             assert outcomes(iterator, 3) == expected[done : done + 3]
             state = iterator.state_dict()
+
+
+def test_each_stage_is_charged_its_own_time():
+    def spin(x):
+        end = time.process_time() + 0.01
+        while time.process_time() < end:
+            pass
+        return x
+
+    iterator = iter(fused(hr.Dataset.range(9).map(spin, **PROCESSES).map(abs, **PROCESSES)))
+    assert list(iterator) == list(range(9))
+    assert iterator.profile().stages[1].cpu_time > 0.08
+
+
+STEPS = [
+    lambda ds, where: ds.map(lambda x: np.add(x, 1, out=x), **where),
+    lambda ds, where: ds.map(lambda x: x - x.sum(axis=-1, keepdims=True), **where),
+    lambda ds, where: ds.map(lambda x: x * 2, vectorized=True, **where),
+    lambda ds, where: ds.map(lambda x: x[[1, 0, 2 + (x[0] % 5 == 0)]], **where),
+    lambda ds, where: ds.random_map(lambda x, rng: x + rng.integers(9, size=3), 0, **where),
+    lambda ds, where: ds.filter(lambda x: x[0] % 7),
+    lambda ds, where: ds.shard(2, 1).repeat(2),
+]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_generated_plans_agree_with_threads(seed):
+    steps = random.Random(seed).choices(STEPS, k=5)
+    threads = processes = hr.Dataset.from_tensor_slices(np.arange(120).reshape(40, 3))
+    for step in steps:
+        threads, processes = step(threads, {}), fused(step(processes, PROCESSES))
+    assert outcomes(processes) == outcomes(unfused(threads))
 
 
 def test_a_death_is_pinned_on_its_stage():

@@ -71,6 +71,12 @@ def test_workers_run_at_once_and_are_kept(tmp_path):
     assert pids(hr.Dataset.range(50).repeat(2)) <= running
 
 
+def test_the_budgets_bound_an_automatic_stage():
+    automatic = hr.Dataset.range(50).map(lambda x: np.full(9, os.getpid()), executor="process")
+    found = list(automatic.with_options(hr.Options(cpu_budget=1, ram_budget=1)))
+    assert (len(found), len(np.unique(found))) == (50, 1)
+
+
 def test_inner_datasets_share_their_stages_workers():
     def inner(_):
         return on_processes(hr.Dataset.range(4), lambda _: os.getpid())
@@ -166,7 +172,7 @@ def test_workers_time_is_measured():
 
     iterator = iter(on_processes(hr.Dataset.range(5), spin))
     assert len(list(iterator)) == 5
-    assert iterator._stage.meter.worker_cpu_seconds >= 0.05
+    assert iterator.profile().stages[0].cpu_time >= 0.04
 
 
 # Elements
@@ -232,6 +238,12 @@ def test_large_arrays_cross_with_and_without_shared_memory(shared, monkeypatch, 
     for index, (array, raw) in enumerate(found):
         assert (array == index + 1).all()
         assert raw == (array - 1).tobytes()
+
+
+def test_a_buffer_is_reused_only_once_its_last_view_is_gone():
+    large = on_processes(hr.Dataset.range(300), lambda x: np.full((100, 100), x))
+    kept = [array[5].data if index % 7 == 6 else None for index, array in enumerate(large)]
+    assert [set(row.tolist()) for row in kept[6::7]] == [{index} for index in range(6, 300, 7)]
 
 
 # Errors

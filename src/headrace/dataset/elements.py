@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from headrace.dataset import Dataset
 
 
-def parallel_options(num_parallel_calls: Any, deterministic: Any) -> tuple[int | None, bool]:
-    ordered = arguments.flag("deterministic", deterministic, default=True)
+def parallel_options(num_parallel_calls: Any, deterministic: Any) -> tuple[int | None, bool | None]:
+    ordered = None if deterministic is None else arguments.flag("deterministic", deterministic)
     return arguments.parallelism(num_parallel_calls), ordered
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import field, replace
 from functools import cached_property, partial
+from time import perf_counter
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -14,10 +15,10 @@ from headrace.core.seeds import Key, Randomness, counters
 from headrace.core.stage import Context, Positions
 from headrace.ops.detached import StandIn, program_of
 from headrace.runtime.background import BackgroundCursor
-from headrace.runtime.processes.pace import ProcessWindow, processes_for
+from headrace.runtime.processes.pace import ProcessWindow
 from headrace.runtime.processes.remote import Deferred, RemoteStage
 from headrace.runtime.readahead import ReadAhead
-from headrace.runtime.team import team_for
+from headrace.runtime.team import Team, team_for
 from headrace.runtime.threads import Task
 
 EXECUTORS = ("thread", "process")
@@ -26,7 +27,7 @@ EXECUTORS = ("thread", "process")
 @frozen
 class Elementwise(OneToOne):
     parallelism: int | None
-    deterministic: bool
+    deterministic: bool | None
     executor: str = field(default="thread", kw_only=True)
 
     global_seeds: Randomness | None = field(default=None, kw_only=True)
@@ -86,22 +87,22 @@ _E = TypeVar("_E", bound=Elementwise)
 class ElementwiseCursor(BackgroundCursor[_E]):
     """With worker processes, each of them opens a cursor of its own, and calls its `compute`."""
 
+    _team: Team | None = None
     _remote: RemoteStage | None = None
 
     def __init__(self, node: _E, context: Context) -> None:
         super().__init__(node, context)
-        self._workers = node.parallelism
-        team = None
+        self._ordered = context.scope.run.keeps_order(node.deterministic)
         if node.executor == "process":
             asked = node.parallelism or AUTOTUNE
-            self._workers = processes_for(context, asked)
-            self._remote = RemoteStage(context, program_of(node, context.scope), self._workers)
-            team = team_for(context, asked, partial(ProcessWindow, context, asked))
+            self._team = team_for(context, asked, partial(ProcessWindow, context, asked))
+            program = program_of(node, context.scope)
+            self._remote = RemoteStage(context, program, self._team.pace.workers)
         elif node.parallelism is not None:
-            team = team_for(context, node.parallelism)
-        if team:
+            self._team = team_for(context, node.parallelism)
+        if self._team:
             self.ahead = ReadAhead(
-                context, self.input, team, self._run_from, ordered=node.deterministic
+                context, self.input, self._team, self._run_from, ordered=self._ordered
             )
         if node.fused and node.can_share_workers_with(node.input):
             # The input stays a stage, with its own position and state, but leaves its work undone.
@@ -121,15 +122,18 @@ class ElementwiseCursor(BackgroundCursor[_E]):
     def gather(self, positions: Positions) -> Chunk:
         if self._remote and not self.ahead:
             return self._apply(self.input.gather(positions), positions)
-        workers = self._workers or 1
-        if workers == AUTOTUNE or len(positions) == 1:
-            workers = 1
-        first, *others = np.array_split(positions, min(workers, len(positions)))
-        tasks = [Task(partial(self._gather_here, share)) for share in others]
-        return concat([self._gather_here(first), *(task.result() for task in tasks)])
+        team = self._team
+        if team is None or len(positions) == 1:
+            return self._gather_here(positions)
+        start = perf_counter()
+        first, *others = np.array_split(positions, min(team.crew.size, len(positions)))
+        tasks = [Task(partial(self._gather_piece, team, share)) for share in others]
+        pieces = [self._gather_piece(team, first), *(task.result() for task in tasks)]
+        team.pace.starved_seconds += perf_counter() - start
+        return concat(pieces)
 
     def aligned(self) -> bool:
-        return (self.node.deterministic or not self.ahead) and super().aligned()
+        return (self._ordered or not self.ahead) and super().aligned()
 
     def rewind(self, count: int) -> bool:
         return not self.ahead and self.input.rewind(count)
@@ -143,6 +147,16 @@ class ElementwiseCursor(BackgroundCursor[_E]):
         super().close(deadline)
         if self._remote:
             self._remote.close(deadline)
+
+    def _gather_piece(self, team: Team, positions: Positions) -> Chunk:
+        """Gathers under the team's eye, so that the tuner learns from random access too."""
+        with team.crew.lock:
+            start = team.begin_piece()
+        try:
+            return self._gather_here(positions)
+        finally:
+            with team.crew.lock:
+                team.end_piece(len(positions), start)
 
     def _gather_here(self, positions: Positions) -> Chunk:
         pieces: list[Any] = []

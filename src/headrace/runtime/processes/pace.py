@@ -10,15 +10,13 @@ _LONGER = 10
 """A trip to a process costs about this many hand-offs between threads, so pieces are longer."""
 
 
-def processes_for(context: Context, asked: int) -> int:
-    """There is nothing to search for: whoever asks for processes has work for the cores."""
-    return cpu_budget(context.scope.run.options) if asked == AUTOTUNE else asked
-
-
 class ProcessWindow(Window):
+    """There is no search for a number of workers: whoever asks for processes can use the cores."""
+
     def __init__(self, context: Context, asked: int) -> None:
-        super().__init__(context, processes_for(context, asked))
         self._budgeted = asked == AUTOTUNE
+        workers = cpu_budget(context.scope.run.options) if self._budgeted else asked
+        super().__init__(context, workers)
         self.meter.in_processes = True
 
     def capacity(self) -> int:

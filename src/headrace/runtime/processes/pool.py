@@ -126,6 +126,7 @@ class Pool:
     def _remove(self, seat: Seat) -> None:
         with self._lock:
             self._seats = [other for other in self._seats if other is not seat]
+            seat.worker.release_memory()
             seat.worker.close()
             self._returned.notify_all()
 
