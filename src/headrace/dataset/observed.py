@@ -53,13 +53,13 @@ def sample(
 class ProgressIterator(Iterator):
     """The bar appears with the first `next`, so it starts from wherever a restore has led."""
 
-    _bar: ProgressBar | None = None
-
     def __init__(self, plan: Node, epoch: int | None, description: str) -> None:
-        super().__init__(plan, epoch)
         self._description = description
+        self._bar: ProgressBar | None = None
+        self._drawing = threading.RLock()
         self._ended = False
         self._next_redraw = 0.0
+        super().__init__(plan, epoch)
 
     def __next__(self) -> Any:
         if monotonic() >= self._next_redraw:
@@ -81,7 +81,7 @@ class ProgressIterator(Iterator):
     def _redraw(self) -> None:
         from headrace.stats.progress import ProgressBar
 
-        with self._lock:
+        with self._drawing:
             self._next_redraw = monotonic() + _REDRAW_SECONDS
             if (stage := self._stage) is None or self._ended:
                 return
@@ -92,6 +92,7 @@ class ProgressIterator(Iterator):
 
     def _remove_bar(self) -> None:
         """Its last state stays on the screen."""
-        bar, self._bar, self._ended = self._bar, None, True
-        if bar and (stage := self._stage):
-            bar.close(stage.position)
+        with self._drawing:
+            bar, self._bar, self._ended = self._bar, None, True
+            if bar and (stage := self._stage):
+                bar.close(stage.position)

@@ -35,7 +35,7 @@ class EventWriter:
         self._append(file_version="brain.Event:2")
 
     def write(self, statistics: Viewable, step: int) -> None:
-        """Adds an aggregator or a profile as it stands, where TensorBoard can see it at once."""
+        """Adds an aggregator or a profile as it stands, and flushes the file."""
         step = arguments.integer("step", step, 0, 2**63 - 1)
         self._append(step=step, summary=viewable(statistics).get_summary())
 
