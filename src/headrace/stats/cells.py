@@ -108,7 +108,7 @@ def culprit(profile: Profile) -> StageProfile | None:
 def gain(profile: Profile) -> str:
     """Empty where the advice promises nothing."""
     speedup = profile.diagnosis.speedup
-    return f"about {speedup:.1f}x faster" if speedup >= 1.05 else ""
+    return f"about {speedup:.{int(speedup < 10)}f}x faster" if speedup >= 1.05 else ""
 
 
 def flow(last: _T, inputs: Callable[[_T], Sequence[_T]]) -> Iterator[tuple[str, _T]]:

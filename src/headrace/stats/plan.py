@@ -13,13 +13,13 @@ from headrace.core.node import INFINITE, Node
 from headrace.stats import cells, terminal
 
 _SETTINGS = {
-    "tag": "tag",
-    "parallelism": "num_parallel_calls",
-    "buffer_size": "buffer_size",
-    "executor": "executor",
-    "vectorized": "vectorized",
+    "tag": ("tag", None),
+    "parallelism": ("num_parallel_calls", None),
+    "buffer_size": ("buffer_size", None),
+    "executor": ("executor", "thread"),
+    "vectorized": ("vectorized", False),
 }
-"""The fields of nodes that `Node.arguments` leaves out, and the names that users know them by."""
+"""Fields that `Node.arguments` leaves out, each with the user's name for it and its default."""
 
 _DETAILS_WIDTH = 56
 
@@ -60,9 +60,9 @@ def _arguments(node: Node) -> Iterator[str]:
     for name, value in node.arguments().items():
         if value is not None:
             yield f"{name}={_shown(value)}"
-    for field, name in _SETTINGS.items():
-        value = getattr(node, field, None)
-        if value is not None and value is not False and name not in node.arguments():
+    for field, (name, default) in _SETTINGS.items():
+        value = getattr(node, field, default)
+        if value != default and name not in node.arguments():
             yield f"{name}={'AUTOTUNE' if value == AUTOTUNE else _shown(value)}"
 
 

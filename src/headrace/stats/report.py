@@ -74,6 +74,12 @@ def _bar(whole: float, solid: float) -> Markup:
     return element("span", filled, class_="bar")
 
 
+def _with_code(sentence: str) -> list[str]:
+    """Sets what is between backticks as code."""
+    parts = sentence.split("`")
+    return [element("code", part) if at % 2 else part for at, part in enumerate(parts)]
+
+
 def _verdict(profile: Profile) -> Markup:
     diagnosis, stage, gain = profile.diagnosis, cells.culprit(profile), cells.gain(profile)
     where = f"Bottleneck, at {cells.place(stage)}" if stage else "The pipeline keeps up"
@@ -86,8 +92,8 @@ def _verdict(profile: Profile) -> Markup:
         "div",
         element("p", where, class_="note"),
         element("h2", title),
-        element("p", diagnosis.evidence),
-        element("p", diagnosis.advice, gain and [" ", element("strong", gain)], class_="advice"),
+        element("p", _with_code(diagnosis.evidence)),
+        element("p", _with_code(diagnosis.advice), gain and [" ", element("strong", gain)], class_="advice"),
     )
     totals = {
         "Elements": f"{profile.elements:,}",
