@@ -4,7 +4,6 @@ import os
 import socket
 import time
 import uuid
-from types import TracebackType
 from typing import Any, Self
 
 from headrace.core import arguments
@@ -45,9 +44,7 @@ class EventWriter:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
     def _append(self, **fields: Any) -> None:

@@ -72,7 +72,7 @@ class _RecordingCursor(UnaryCursor[Recording]):
 
     def __init__(self, node: Recording, context: Context) -> None:
         super().__init__(node, context)
-        self._channels = [to for to in context.scope.recorders if isinstance(to, Channel)]
+        self._recorders = context.scope.recorders
 
     def measure(self, fetch: Callable[[Any], Chunk], request: Any) -> Chunk:
         """Returns `fetch(request)`, and records its good elements."""
@@ -88,8 +88,8 @@ class _RecordingCursor(UnaryCursor[Recording]):
         return self.input.ready()
 
     def record(self, value: float, count: int = 1) -> None:
-        for channel in self._channels:
-            channel.observe(self.node.tag, value, count, self.node.unit)
+        for recorder in self._recorders:
+            recorder.observe(self.node.tag, value, count, self.node.unit)
 
 
 @frozen
@@ -129,18 +129,18 @@ class BytesProducedStats(Recording):
 class _BytesCursor(_RecordingCursor):
     def measure(self, fetch: Callable[[Any], Chunk], request: Any) -> Chunk:
         chunk = fetch(request)
-        if self._channels and (good := chunk.good).length:
+        if self._recorders and (good := chunk.good).length:
             sizes = _sizes(good)
             if isinstance(sizes, int):
                 self.record(sizes, good.length)
             else:
-                for channel in self._channels:
-                    channel.observe_each(self.node.tag, sizes, self.node.unit)
+                for recorder in self._recorders:
+                    recorder.observe_each(self.node.tag, sizes, self.node.unit)
         return chunk
 
     def step(self) -> Any:
         element = self.input.next()
-        if self._channels and not isinstance(element, Marker):
+        if self._recorders and not isinstance(element, Marker):
             self.record(nbytes(element))
         return element
 

@@ -93,7 +93,12 @@ def _verdict(profile: Profile) -> Markup:
         element("p", where, class_="note"),
         element("h2", title),
         element("p", _with_code(diagnosis.evidence)),
-        element("p", _with_code(diagnosis.advice), gain and [" ", element("strong", gain)], class_="advice"),
+        element(
+            "p",
+            _with_code(diagnosis.advice),
+            gain and [" ", element("strong", gain)],
+            class_="advice",
+        ),
     )
     totals = {
         "Elements": f"{profile.elements:,}",
