@@ -1,6 +1,6 @@
 """What a stage and a worker say to each other. Each request gets one reply."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 
@@ -21,7 +21,14 @@ class Program(Protocol):
         """Makes `run` raise `Cancelled` soon. Another thread calls it."""
 
 
-ProgramMaker = Callable[[], Program]
+class ProgramMaker(Protocol):
+    """What is pickled for a worker, which calls it."""
+
+    @property
+    def node(self) -> object:
+        """Holds all that came from the user, so an error can say what pickle refused."""
+
+    def __call__(self) -> Program: ...
 
 
 class Load(NamedTuple):

@@ -171,7 +171,7 @@ class RemoteStage:
             except Exception as error:
                 raise InvalidArgumentError(
                     f"Stage {self._context.node} cannot be sent to a worker process: {error} (at "
-                    f"{culprit(self._program, 'stage')}). Create that inside the function, or "
+                    f"{culprit(self._program.node, 'stage')}). Create that inside the function, or "
                     'use `executor="thread"`.'
                 ) from error
             self._ticket.imports = packer.imports
