@@ -1,5 +1,6 @@
 """Finds out how much of the time the GIL is held, by seeing how late a sleeping thread wakes."""
 
+import sys
 from time import perf_counter, sleep
 
 from headrace.runtime.threads import spawn
@@ -8,6 +9,15 @@ _NAP_SECONDS = 0.0005
 _LATE_SECONDS = 0.0007
 _BURST_SECONDS = 0.03
 _LONGEST_REST_SECONDS = 4.0
+
+
+def _times_blocked() -> int:
+    """How often this thread has given up its core, where the system says so."""
+    if sys.platform != "linux":
+        return 0
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
 
 
 class GilProbe:
@@ -34,9 +44,12 @@ class GilProbe:
     def _burst(self) -> None:
         start = before = perf_counter()
         while before < start + _BURST_SECONDS:
+            blocks = _times_blocked()
             sleep(_NAP_SECONDS)
             now = perf_counter()
             late = now - before - _NAP_SECONDS
             self._seconds += now - before
-            self._late_seconds += late if late > _LATE_SECONDS else 0.0
+            # A thread that is late for want of a core has blocked only once, to sleep.
+            if late > _LATE_SECONDS and _times_blocked() != blocks + 1:
+                self._late_seconds += late
             before = now

@@ -76,6 +76,7 @@ class ReadAhead:
                 waited = perf_counter() - start
                 self._meter.waited += waited
                 self._pace.starved_seconds += waited
+                self._pace.before_delivery(count, self._held)
             if self._cancelled:
                 raise Cancelled
             if piece := self._first_ready():
