@@ -13,7 +13,6 @@ import pytest
 
 import headrace as hr
 from headrace.core.chunks import Array, Rows, from_batch
-from headrace.dataset.base import wrap
 from headrace.ops.calls import call
 from headrace.optimize.vectorize import Vectorizer, shortcut, vectorize
 
@@ -28,12 +27,8 @@ SETTINGS = {"scale": 2.5, "shape": (9,), "dtype": np.float32}
 CALLS = []
 
 
-def vectorized(dataset):
-    return wrap(vectorize(dataset._plan))
-
-
-TestMap = operator(lambda ds: vectorized(ds.map(lambda e: (e["x"] * 2 + e["id"], e["x"], e))))
-TestFilter = operator(lambda ds: vectorized(ds.filter(lambda e: e["id"] % 3 != 1)))
+TestMap = operator(lambda ds: ds.map(lambda e: (e["x"] * 2 + e["id"], e["x"], e)))
+TestFilter = operator(lambda ds: ds.filter(lambda e: e["id"] % 3 != 1))
 
 
 def assert_vectorized(function, batch, vectorizer=None):
@@ -87,7 +82,7 @@ class Scaler:
         (lambda x: np.clip(x, 2, 9)[1:, ::-1].reshape(x.shape[0], -1), IMAGES),
         (lambda x: x.reshape(SETTINGS["shape"]).astype(SETTINGS["dtype"]) * len(x), IMAGES),
         (lambda x: (x.sum(axis=0), x.max(), x - x.mean(), x.argmax(-1)), IMAGES),
-        (lambda x: x.astype("float32").transpose(2 - 1, 0), IMAGES),
+        (lambda x: x.astype("float32").transpose(2 - 1, 0).copy(), IMAGES),
         (normalize_in_steps, IMAGES),
         (lambda e: (np.stack([e["x"], e.get("y")]), e["name"]), RECORDS),
         (lambda e: {**e, "x": np.log1p(e["x"])}, RECORDS),
@@ -204,21 +199,22 @@ def test_some_reasons_depend_on_the_elements(function, chunk, reason):
     assert reason in vectorizer.remark()
 
 
-def test_the_plan_tells_some_of_those_reasons_before_it_runs():
+def test_explain_tells_some_of_those_reasons_from_the_plan(capsys):
     def remark(dataset):
-        return vectorized(dataset)._plan.shortcut.remark()
+        dataset.explain()
+        return " ".join(capsys.readouterr().out.split())
 
     def center(x):
         return x - x.mean()
 
     images = hr.Dataset.from_tensor_slices(IMAGES)
-    assert remark(images.map(center)).startswith("vectorized where")
+    assert "vectorized where" in remark(images.map(center))
     assert "order of the values" in remark(hr.Dataset.from_tensor_slices(IMAGES / 2).map(center))
     assert "not columns" in remark(images.batch(2).map(center))
     assert "not columns" in remark(hr.Dataset.from_list(["a"]).map(scale))
     assert "one NumPy scalar" in remark(images.filter(center))
     spy = Spy()
-    assert remark(images.map(spy).map(center)).startswith("vectorized where")
+    assert "vectorized where" in remark(images.map(spy).map(center))
     assert not spy.calls
 
 
@@ -230,9 +226,9 @@ def test_it_rests_while_chunks_are_too_short_to_gain():
 
 
 def test_a_predicate_must_give_a_scalar():
-    dataset = vectorized(hr.Dataset.from_tensor_slices(IMAGES).filter(lambda x: x > 1))
+    dataset = hr.Dataset.from_tensor_slices(IMAGES).filter(lambda x: x > 1)
     assert ints(dataset) == [ValueError] * 3
-    dataset = vectorized(hr.Dataset.range(5).filter(lambda x: np.where(x > 2, 0.5, 0)).batch(9))
+    dataset = hr.Dataset.range(5).filter(lambda x: np.where(x > 2, 0.5, 0)).batch(9)
     assert ints(dataset) == [[3, 4]]
 
 
@@ -325,20 +321,21 @@ def test_a_long_chunk_keeps_its_intermediates_small():
 
 
 def test_errors_and_warnings_arrive_at_their_own_element():
-    divided = vectorized(hr.Dataset.range(-2, 3).map(lambda x: 6 // x)).batch(2)
-    doubled = vectorized(hr.Dataset.range(4).map(lambda x: x * 2**62 // 2**62)).batch(2)
+    divided = hr.Dataset.range(-2, 3).map(lambda x: 6 // x).batch(2)
+    doubled = hr.Dataset.range(4).map(lambda x: x * 2**62 // 2**62).batch(2)
     with warnings.catch_warnings(action="error"):
         assert ints(divided) == [[-3, -6], RuntimeWarning, [6, 3]]
         assert ints(doubled) == [[0, 1], RuntimeWarning, RuntimeWarning]
-    (error, _) = results(vectorized(hr.Dataset.range(4).map(lambda x: MEAN[x])).batch(4))
+    (error, _) = results(hr.Dataset.range(4).map(lambda x: MEAN[x]).batch(4))
     assert isinstance(error, IndexError)
     assert "element 3" in error.__notes__[0]
 
 
 def test_only_plain_maps_and_filters_are_rewritten():
     numbers = hr.Dataset.range(3)
-    for dataset in numbers, numbers.map(scale, vectorized=True), vectorized(numbers.map(scale)):
-        assert vectorize(dataset._plan) is dataset._plan
+    done = vectorize(numbers.map(scale)._plan)
+    for node in numbers._plan, numbers.map(scale, vectorized=True)._plan, done:
+        assert vectorize(node) is node
 
 
 def test_a_shortcut_can_be_pickled():

@@ -3,23 +3,27 @@
 # ruff: noqa: SIM905
 
 import copy
+import itertools
 import random
 import re
 import warnings
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
 
+import headrace as hr
 from headrace.core.chunks import from_batch
 from headrace.optimize.vectorize import Vectorizer
+
+from support import results
 
 DTYPES = "bool int8 uint8 int16 int32 uint32 int64 uint64 float16 float32 float64".split()
 SHAPES = [(), (), (), (1,), (3,), (3,), (2, 3), (3, 3), (3, 1), (2, 2, 3), (19,)]
 NUMBERS = "0 1 2 3 -1 7 255 256 -129 2**31 2**63 2**70 True 0.5 -0.0 0.1 2.0 1e30 1e300".split()
 CAPTURED = "ROW GRID COLUMN BYTE SINGLE DOUBLE NAN ZERO_D (1,2,3) [0.5,1.5,2.5]".split()
 NAMESPACE = {
-    "np": np,
     "ROW": np.array([0.25, -3, 7], np.float32),
     "GRID": np.arange(9).reshape(3, 3),
     "COLUMN": np.array([[1.5], [-2.0], [0.0]]),
@@ -120,6 +124,8 @@ def column(rng, length):
 
 
 def bits(value):
+    if isinstance(value, Exception):
+        return repr(value), value.__notes__
     if isinstance(value, dict):
         return {key: bits(item) for key, item in value.items()}
     if isinstance(value, tuple):
@@ -127,23 +133,25 @@ def bits(value):
     return type(value), value.dtype, value.shape, value.tobytes()
 
 
+def compiled(source):
+    namespace = {"np": np, **copy.deepcopy(NAMESPACE)}
+    exec(source, namespace)
+    return namespace["function"]
+
+
 def check(rng, source):
     """Returns whether the function was vectorized, which must then have changed nothing."""
-    namespace = {name: copy.copy(value) for name, value in NAMESPACE.items() if name != "np"}
-    namespace["np"] = np
-    with warnings.catch_warnings(action="ignore"):  # The compiler's, about `(1)[0]` and the like.
-        exec(source, namespace)
-    function, length = namespace["function"], rng.choice([1, 2, 3, 3, 40])
+    function, length = compiled(source), rng.choice([1, 2, 3, 3, 40])
     arrays = column(rng, length), column(rng, length)
-    before = bits((*arrays, namespace["ROW"]))
+    before = bits((*arrays, function.__globals__["ROW"]))
     chunk = from_batch(arrays)
-    results = Vectorizer(function)(chunk)
-    assert bits((*arrays, namespace["ROW"])) == before, source
-    if results is None:
+    found = Vectorizer(function)(chunk)
+    assert bits((*arrays, function.__globals__["ROW"])) == before, source
+    if found is None:
         return False
     with warnings.catch_warnings(action="error"):
         expected = [bits(function(*row)) for row in chunk.rows()]
-    assert list(map(bits, results.rows())) == expected, (source, arrays)
+    assert list(map(bits, found.rows())) == expected, (source, arrays)
     return True
 
 
@@ -163,3 +171,65 @@ def test_a_chunk_gives_what_its_elements_would(write, templates):
     rng = random.Random(0)
     vectorized = Counter(check(rng, write(rng, templates)) for _ in range(600))
     assert vectorized[True] > 100
+
+
+def on_and_off(build):
+    return [
+        list(map(bits, results(build().with_options(hr.Options(rewrites=rewrites)))))
+        for rewrites in (True, False)
+    ]
+
+
+def pipeline(seed):
+    rng, templates = random.Random(seed), [ARITHMETIC, UFUNCS, CASTS, MOVES, REDUCTIONS]
+    dataset = hr.Dataset.from_tensor_slices((column(rng, 100), column(rng, 100)))
+    for _ in range(rng.randint(1, 3)):
+        value = expression(rng, templates, rng.randint(1, 2))
+        if rng.random() < 0.25:
+            dataset = dataset.filter(compiled(f"function = lambda a, b: np.any({value} > 1)"))
+        else:
+            function = compiled(f"function = lambda a, b: (b, {value})")
+            dataset = dataset.map(function, rng.choice([None, None, 2, hr.AUTOTUNE]))
+        if rng.random() < 0.2:
+            dataset = dataset.shuffle(10, seed=seed)
+    return dataset.batch(rng.choice([1, 7, 64]))
+
+
+@pytest.mark.parametrize("action", ["error", "ignore"])
+def test_a_pipeline_gives_the_same_with_rewrites_on_and_off(action):
+    with warnings.catch_warnings(action=action):
+        for seed in range(150):
+            on, off = on_and_off(partial(pipeline, seed))
+            assert on == off, seed
+
+
+@pytest.mark.parametrize("view", ["x.T", "x[::-1]", "x[1:, 1:]", "x.T + 1", "x.ravel()[::-1]"])
+def test_a_later_function_sees_the_same_memory_layout(view):
+    values = np.random.default_rng(0).normal(size=(50, 20, 20))
+    dataset = hr.Dataset.from_tensor_slices(values).map(compiled(f"function = lambda x: {view}"))
+    on, off = on_and_off(lambda: dataset.map(lambda x: (x.sum(), np.cbrt(x))).batch(50))
+    assert on == off
+
+
+@pytest.mark.parametrize(
+    "effect",
+    ["next(counter)", "generator.random()", "dice.randrange(9)", "(calls.append(1) or len(calls))"],
+)
+def test_a_function_with_state_is_called_for_every_element(effect):
+    def build(source):
+        function = compiled(source)
+        function.__globals__.update(
+            counter=itertools.count(),
+            generator=np.random.default_rng(0),
+            dice=random.Random(0),
+            calls=[],
+        )
+        assert Vectorizer(function)(from_batch(arrays)) is None
+        return hr.Dataset.from_tensor_slices(arrays).map(function).batch(16)
+
+    rng, arrays = random.Random(0), (np.arange(40), np.linspace(0, 1, 40))
+    with warnings.catch_warnings(action="ignore"):
+        for _ in range(20):
+            value = expression(rng, [ARITHMETIC, UFUNCS], 2)
+            on, off = on_and_off(partial(build, f"function = lambda a, b: {value} + {effect}"))
+            assert on == off

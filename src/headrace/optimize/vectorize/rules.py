@@ -26,6 +26,7 @@ from headrace.optimize.vectorize.trace import (
     Trace,
     atoms,
     is_numeric,
+    is_packed,
     specimen,
 )
 
@@ -186,7 +187,7 @@ def _same_routine(call: _Call, batched: Callable[..., Any], x: Column, *constant
     dtype, scalar = call.result.dtype, not call.result.ndim
     if not (
         dtype.itemsize >= 4
-        and x.specimen.strides == x.specimen.copy().strides
+        and is_packed(x.specimen)
         and hazards.rounds_alike(call.function, batched, dtype, scalar)
     ):
         raise call.decline(f"on {x.specimen.dtype} values that could round differently in a batch")
