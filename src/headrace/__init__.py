@@ -18,10 +18,12 @@ from headrace.dataset.identity import IdentityIndexedDataset
 from headrace.dataset.materialized import Materialized
 from headrace.dataset.results import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
 from headrace.dataset.statistics import bytes_produced_stats, latency_stats, set_stats_aggregator
+from headrace.formats.events import EventWriter
 from headrace.iterator import Iterator
 from headrace.ops.groups import Reducer
 from headrace.readers.records import TFRecordDataset
 from headrace.stats.aggregator import StatsAggregator
+from headrace.stats.live import PrometheusCollector, watch
 from headrace.stats.profile import Profile
 
 __version__ = "0.1.0"
@@ -33,6 +35,7 @@ __all__ = [
     "DataLossError",
     "Dataset",
     "Error",
+    "EventWriter",
     "FailedPreconditionError",
     "IdentityIndexedDataset",
     "InvalidArgumentError",
@@ -42,6 +45,7 @@ __all__ = [
     "Options",
     "OutOfRangeError",
     "Profile",
+    "PrometheusCollector",
     "Ragged",
     "Reducer",
     "Spec",
@@ -51,4 +55,5 @@ __all__ = [
     "io",
     "latency_stats",
     "set_stats_aggregator",
+    "watch",
 ]

@@ -106,6 +106,16 @@ class Meter:
         key = role, node.kind, node.site
         return self.inputs.get(key) or self.inputs.setdefault(key, Meter(node, interleave_depth))
 
+    def upstream(self) -> list[Meter]:
+        """This meter, and those of all the stages that feed it."""
+        meters = [self]
+        for meter in meters:
+            meters.extend(list(meter.inputs.values()))
+        return meters
+
+    def most_threads(self) -> int:
+        return max(meter.parallelism for meter in self.upstream())
+
     def note_slow_call(self, start: float, seconds: float, elements: int) -> None:
         self.watched_calls = _WATCHED_CALLS
         self.recent_calls.append((get_ident(), start, seconds, elements))

@@ -119,6 +119,11 @@ class Node:
         return False
 
     @property
+    def parallel(self) -> bool:
+        """Whether the stage was asked to use several workers, and so may run ahead."""
+        return False
+
+    @property
     def randomness(self) -> Randomness | None:
         """Set for a stage whose output depends on the epoch."""
         return None

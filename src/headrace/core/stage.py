@@ -25,6 +25,9 @@ from headrace.core.seeds import counters
 Positions = NDArray[np.uint64]
 State = dict[str, Any]
 
+ROWS_BYTES = 64 * 1024
+"""Rows are copied out this much at a time. More would make the allocator fault in fresh pages."""
+
 GRACE_SECONDS = 1.0
 """How long closing waits for a thread that is stuck in user code, before abandoning it."""
 
@@ -239,9 +242,11 @@ class Stage(Saveable):
         if not self._rows:
             if self._steps and self._held_until <= self.position:
                 return self._step()
-            if not self.available(1):
+            if not (count := self.available(1)):
                 return END
-            self._rows = self._upcoming(self._held_until - self.position).rows()
+            if self._silent:
+                count = min(count, int(ROWS_BYTES / max(self.meter.element_bytes, 1)) or 1)
+            self._rows = self._upcoming(count).rows()
             self._rows.reverse()
         self.position += 1
         self.meter.elements += 1

@@ -14,6 +14,7 @@ from headrace.dataset.base import DatasetBase, wrap
 from headrace.dataset.results import UNKNOWN_CARDINALITY
 from headrace.ops.extent import Repeat, Shard, Skip, Take
 from headrace.ops.indexable import on_indices
+from headrace.ops.indexed import for_sharding
 from headrace.ops.options import WithOptions
 from headrace.ops.prefetch import Prefetch
 from headrace.ops.shuffle import WHOLE_INPUT, Shuffle
@@ -85,7 +86,8 @@ class OrderMethods(DatasetBase):
         """
         num_shards = arguments.integer("num_shards", num_shards, 1, 2**63 - 1)
         index = arguments.integer("index", index, 0, num_shards - 1)
-        return wrap(on_indices(self._plan, lambda plan: Shard(plan, num_shards, index, name=name)))
+        source = for_sharding(self._plan) if num_shards > 1 else self._plan
+        return wrap(on_indices(source, lambda plan: Shard(plan, num_shards, index, name=name)))
 
     def with_options(self, options: Options, name: str | None = None) -> Dataset:
         """Applies settings to the whole pipeline. Where two calls disagree, the later prevails.

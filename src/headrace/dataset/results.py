@@ -9,11 +9,13 @@ from typing import Any, Final
 
 from headrace.core import arguments
 from headrace.core.node import INFINITE
+from headrace.core.scope import Scope
 from headrace.core.spec import checked_specs
 from headrace.dataset.base import DatasetBase
 from headrace.iterator import Iterator
 from headrace.ops import single
-from headrace.ops.reduce import Reduce, StateRules, reduce
+from headrace.ops.reduce import Reduce, StateRules, reduce, refuse_endless
+from headrace.optimize import open_rewritten
 
 INFINITE_CARDINALITY: Final = -1
 UNKNOWN_CARDINALITY: Final = -2
@@ -76,7 +78,10 @@ class ResultMethods(DatasetBase):
         """
         function = arguments.function("reduce_func", reduce_func)
         rules = state_rules(initial_state, state_spec)
-        return reduce(Reduce(self._plan, name=name), rules, function)
+        node = Reduce(self._plan, name=name)
+        refuse_endless(self._plan, "reduce")
+        stage = open_rewritten(self._plan, Scope.start(self._plan, epoch=None))
+        return reduce(node, stage, rules, function)
 
     def peek(self) -> Any:
         """The element that the next iteration will start with. It does not count as an epoch.

@@ -36,6 +36,10 @@ class Elementwise(OneToOne):
     fused: bool = field(default=False, kw_only=True)
     """Whether this stage's workers run its input's function as well, where they can."""
 
+    @property
+    def parallel(self) -> bool:
+        return self.parallelism is not None or self.executor != "thread"
+
     def can_share_workers_with(self, other: Node) -> bool:
         return (
             isinstance(other, Elementwise)

@@ -10,7 +10,6 @@ from headrace.core.errors import InvalidArgumentError, noted
 from headrace.core.meter import REQUEST_ELEMENTS
 from headrace.core.node import INFINITE, Node, Unary, frozen
 from headrace.core.ownership import clone
-from headrace.core.scope import Scope
 from headrace.core.spec import Spec, check_value, dtype_name
 from headrace.core.stage import Stage
 from headrace.core.structure import Layout, describe
@@ -83,9 +82,10 @@ class Reduce(Unary):
     kind = "reduce"
 
 
-def reduce(node: Reduce, rules: StateRules, function: Callable[[Any, Any], Any]) -> Any:
-    refuse_endless(node.input, "reduce")
-    stage = Stage(node.input, Scope.start(node.input, epoch=None))
+def reduce(
+    node: Reduce, stage: Stage, rules: StateRules, function: Callable[[Any, Any], Any]
+) -> Any:
+    """Folds what `stage`, the open input, gives, and closes it."""
     try:
         state, checked = rules.start(), False
         for run, end in _good_runs(stage):

@@ -23,6 +23,7 @@ Route = Callable[[Positions], Positions]
 """Gives, for positions in a stage's output, those in its input."""
 
 _ROUTED_AHEAD = 1024
+_GATHER_SECONDS = 0.01
 
 
 def indexable_size(plan: Node, action: str) -> int | float:
@@ -76,6 +77,17 @@ class RoutedCursor(IndexedCursor[Any]):
         self._route = route
         self._routed = counters(0, 0)
         self._routed_from = 0
+        self._parallel_input: bool | None = None
+
+    def pull(self, count: int) -> Chunk:
+        if self._parallel_input is None:
+            self._parallel_input = any(node.parallel for node in self.input.node.walk())
+        if self._parallel_input:
+            # A parallel stage can spread only what it is asked for at once.
+            meter = self.context.meter
+            quick = int(_GATHER_SECONDS * self.input.meter.elements / (meter.time.seconds or 1))
+            count = max(count, min(max(quick, 4 * meter.most_threads()), meter.request_limit))
+        return super().pull(count)
 
     def gather(self, positions: Positions) -> Chunk:
         return self.input.gather(self._route(positions))

@@ -10,10 +10,12 @@ from headrace.core.node import Node
 from headrace.core.scope import Scope
 from headrace.core.stage import Stage
 from headrace.optimize.drop_idle import drop_idle
+from headrace.optimize.fuse_processes import fuse_processes
 from headrace.optimize.parse_ahead import parse_ahead
 from headrace.optimize.vectorize import vectorize
+from headrace.runtime.allocator import keep_freed_blocks
 
-REWRITES: tuple[Callable[[Node], Node], ...] = (drop_idle, vectorize, parse_ahead)
+REWRITES: tuple[Callable[[Node], Node], ...] = (drop_idle, vectorize, parse_ahead, fuse_processes)
 
 
 def rewrite(plan: Node) -> Node:
@@ -23,6 +25,7 @@ def rewrite(plan: Node) -> Node:
 
 def open_rewritten(plan: Node, scope: Scope) -> Stage:
     """Opens a plan with the rewrites that its options allow, for its inner datasets as well."""
+    keep_freed_blocks()
     if scope.run.options.rewrites is False:
         return Stage(plan, scope)
     scope.run.rewrite = _rewritten

@@ -16,7 +16,7 @@ _CHEAP_SECONDS = 25e-6
 _COMPUTING_CPU_SHARE = 0.85
 _WAITING_CPU_SHARE = 0.25
 _STARVED_SHARE = 0.05
-_LEAST_EFFICIENCY = 0.15
+_LEAST_EFFICIENCY = 0.1
 """The part of a proportional gain that added workers must bring, to be kept."""
 
 _CHANGE = 1.7

@@ -7,6 +7,8 @@ from headrace.runtime.budget import Claim
 from headrace.runtime.policy import MOST_WORKERS, Limits, Search, Trial, next_search
 
 _TRIAL_SECONDS = 0.012
+_SPREADING_SECONDS = 0.05
+"""Threads that compute need longer, since the system takes a while to move them to idle cores."""
 
 
 class Piece(NamedTuple):
@@ -46,7 +48,10 @@ class Tuner:
                 return workers
         self._pieces.append(piece)
         self._busy += piece.busy_seconds
-        if self._busy < _TRIAL_SECONDS or len(self._pieces) < max(2 * workers, 1):
+        spreading = workers > 1 and piece.cpu_seconds > piece.seconds / 4
+        if self._busy < (_SPREADING_SECONDS if spreading else _TRIAL_SECONDS):
+            return workers
+        if len(self._pieces) < max(2 * workers, 1):
             return workers
         elapsed = perf_counter() - self._began
         elements, seconds, cpu_seconds, *_ = map(sum, zip(*self._pieces, strict=True))

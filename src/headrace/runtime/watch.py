@@ -5,7 +5,7 @@ from time import perf_counter, process_time
 from headrace.core.stage import Stage
 from headrace.runtime.budget import cpu_budget
 from headrace.runtime.gil import GilProbe
-from headrace.stats.collect import collect, worker_cpu_seconds
+from headrace.stats.collect import collect
 from headrace.stats.diagnosis import Conditions
 from headrace.stats.profile import Profile
 
@@ -29,9 +29,10 @@ class Watch:
     def profile(self) -> Profile:
         meter = self._meter
         now, cpu_now = self._end or (perf_counter(), process_time())
+        in_workers = sum(stage.worker_cpu_seconds for stage in meter.upstream())
         conditions = Conditions(
             seconds=now - meter.began if meter.began else 0.0,
-            cpu_seconds=cpu_now - self._cpu_start + worker_cpu_seconds(meter),
+            cpu_seconds=cpu_now - self._cpu_start + in_workers,
             cores=cpu_budget(self._options),
             gil_share=self._probe.held_share,
         )

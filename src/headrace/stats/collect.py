@@ -26,13 +26,6 @@ def collect(root: Meter, conditions: Conditions) -> Profile:
     return Profile(stages, root.elements, conditions.seconds, diagnosis, tuple(spans))
 
 
-def worker_cpu_seconds(root: Meter) -> float:
-    meters = [root]
-    for meter in meters:
-        meters.extend(list(meter.inputs.values()))
-    return sum(meter.worker_cpu_seconds for meter in meters)
-
-
 def _inputs(meter: Meter) -> Iterator[tuple[Meter, bool]]:
     """The user's stages that feed this one, and whether each is an inner dataset."""
     for (role, *_), source in list(meter.inputs.items()):

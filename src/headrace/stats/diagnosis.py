@@ -16,6 +16,7 @@ _WAITING_THREADS = 16
 """What an estimate takes the tuner to reach for work that waits. It may well go further."""
 
 _MAPS = frozenset({"map", "random_map", "from_indexable"})
+_COMPILED = frozenset({"file", "parse_example"})
 _AUTOTUNE = "`num_parallel_calls=hr.AUTOTUNE`"
 
 
@@ -57,6 +58,11 @@ def diagnose(costs: Sequence[Cost], conditions: Conditions) -> Diagnosis:
     while (consumer := chain[-1].stage.consumer) is not None:
         chain.append(costs[consumer])
     stage = chain[0].stage
+
+    # A loop that needs the GIL back after each step waits for the pipeline outside `next`.
+    in_process = sum(cost.stage.cpu_time for cost in costs if not cost.in_processes) / seconds
+    if conditions.gil_share > 0.6 and in_process > 0.6:
+        wait_share = max(wait_share, min(in_process, conditions.gil_share))
 
     if wait_share < _NEGLIGIBLE_WAIT:
         evidence = f"The loop waited for input for only {wait_share:.0%} of its time."
@@ -118,7 +124,7 @@ def _examine(chain: Sequence[Cost], conditions: Conditions, wait_share: float) -
 
     computes = cpu_share > 0.5 or stage_cores > 0.5
     held = conditions.gil_share > 0.5 * wait_share or per_element < _INTERPRETER_BOUND_SECONDS
-    if computes and held and not cost.in_processes:
+    if computes and held and not cost.in_processes and stage.kind not in _COMPILED:
         evidence = f"It runs Python for {_duration(per_element)} an element, on one core at a time."
         return _Finding(Cause.HOLDS_THE_GIL, evidence, *_around_the_gil(stage, per_element, cores))
 
