@@ -104,7 +104,10 @@ def check(name, case):
     with iter(case.build()) as iterator:
         before = consume(iterator, 0.6, case.step_seconds)
         found = iterator.profile().diagnosis
-    right = (found.stage.name, found.cause) == ("planted", case.cause) and case.advice in found.advice
+    right = (found.stage.name, found.cause) == (
+        "planted",
+        case.cause,
+    ) and case.advice in found.advice
     line = f"{name:<26}{'right' if right else 'WRONG'}: {found.stage.name}, {found.cause}"
     if case.cure:
         with iter(case.build(**case.cure)) as iterator:

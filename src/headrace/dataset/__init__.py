@@ -5,13 +5,16 @@ Each file here holds the methods of one area.
 
 from headrace.dataset.access import AccessMethods
 from headrace.dataset.base import DatasetBase
+from headrace.dataset.devices import DeviceMethods
 from headrace.dataset.elements import ElementMethods
 from headrace.dataset.grouping import GroupingMethods
 from headrace.dataset.keyed import KeyedMethods
 from headrace.dataset.order import OrderMethods
+from headrace.dataset.ranks import RankMethods
 from headrace.dataset.results import ResultMethods
 from headrace.dataset.sources import SourceMethods
 from headrace.dataset.statistics import StatisticsMethods
+from headrace.dataset.storage import StorageMethods
 from headrace.dataset.streams import StreamMethods
 
 
@@ -25,6 +28,9 @@ class Dataset(
     AccessMethods,
     ResultMethods,
     StatisticsMethods,
+    StorageMethods,
+    RankMethods,
+    DeviceMethods,
 ):
     """A sequence of elements, described by a source and the stages that follow it.
 
