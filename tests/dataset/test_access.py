@@ -7,14 +7,13 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace.dataset.identity import IdentityIndexedDataset
 
 from conformance import source
 from support import Spy, fail_at, ints, outcomes, plain, results
 
 Dataset = hr.Dataset
 
-TestIdentity = source(lambda _: IdentityIndexedDataset(9))
+TestIdentity = source(lambda _: hr.IdentityIndexedDataset(9))
 
 STAGES = [
     lambda ds, n: ds.map(lambda *element: element),
@@ -95,7 +94,7 @@ def test_indexing_follows_a_restored_seed():
 
 def test_sizes_beyond_int64_stay_exact():
     size = 2**64 - 1
-    huge = IdentityIndexedDataset(size)
+    huge = hr.IdentityIndexedDataset(size)
     assert (huge.cardinality(), huge.materialize().size) == (size, size)
     assert plain(huge[size - 1]) == plain(huge[-1]) == plain(np.uint64(size - 1))
     assert huge.element_spec == hr.Spec((), np.uint64)
@@ -117,7 +116,7 @@ def test_positions_never_wrap_around():
 @pytest.mark.parametrize("size", [0, -1, 2**64, 2.0])
 def test_identity_refuses_a_bad_size(size):
     with pytest.raises(hr.InvalidArgumentError, match="`size` must be"):
-        IdentityIndexedDataset(size)
+        hr.IdentityIndexedDataset(size)
 
 
 @pytest.mark.parametrize("index", [5, -6, [0, 5], np.array([5]), np.array([-6]), 2**70])

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace.dataset.identity import IdentityIndexedDataset
 
 from conformance import operator
 from support import Spy, fail_at, ints, results
@@ -53,7 +52,7 @@ def test_parts_keep_their_types_and_the_spec_covers_them_all():
 
 
 def test_positions_stay_exact_beyond_int64():
-    huge = IdentityIndexedDataset(2**63 + 5)
+    huge = hr.IdentityIndexedDataset(2**63 + 5)
     both = huge.concatenate(huge, huge)
     assert both.cardinality() == 3 * (2**63 + 5)
     assert ints(both[[2**63 + 4, 2**63 + 5, 2**64 - 1]]) == [2**63 + 4, 0, 2**63 - 6]

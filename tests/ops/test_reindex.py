@@ -9,7 +9,6 @@ import pytest
 
 import headrace as hr
 from headrace.core.seeds import Key, counters
-from headrace.dataset.identity import IdentityIndexedDataset
 from headrace.ops.permutation import Permutation
 
 from conformance import operator
@@ -88,7 +87,7 @@ def test_random_orders_are_the_same_in_every_release():
         824435588217,
         640771981735,
     ]
-    assert ints(IdentityIndexedDataset(2**64 - 1).global_shuffle(0).take(2)) == [
+    assert ints(hr.IdentityIndexedDataset(2**64 - 1).global_shuffle(0).take(2)) == [
         4916572914754556703,
         11729785044994275785,
     ]
@@ -163,7 +162,7 @@ def test_split_deals_out_every_element_once(size, fractions, sizes):
 
 
 def test_split_is_exact_for_huge_sizes():
-    parts = IdentityIndexedDataset(10**19).split([0.9, 0.1])
+    parts = hr.IdentityIndexedDataset(10**19).split([0.9, 0.1])
     assert [part.cardinality() for part in parts] == [9 * 10**18, 10**18]
 
 
@@ -186,7 +185,7 @@ def test_samples_follow_the_weights():
 
 
 def test_sampling_a_huge_dataset_favours_no_part_of_it():
-    drawn = whole(IdentityIndexedDataset(3 * 2**62).sample(9000, seed=0))
+    drawn = whole(hr.IdentityIndexedDataset(3 * 2**62).sample(9000, seed=0))
     assert_distributed(np.bincount((drawn >> np.uint64(62)).astype(int)), 1)
 
 
