@@ -137,7 +137,10 @@ def test_the_input_is_never_run_in_order():
     spy = Spy()
     shuffled = Dataset.range(10**6).map(spy, 2).prefetch(4).global_shuffle(0).take(3)
     outer = Dataset.range(1).interleave(lambda _: shuffled, 1, num_parallel_calls=1)
-    assert sorted(outer) == sorted(spy.calls)
+    order = ints(Dataset.range(10**6).global_shuffle(0).take(1000))
+    assert ints(outer) == order[:3]
+    # A parallel input may be asked for more than was taken, but only for what comes next.
+    assert set(spy.calls) <= set(order)
 
 
 @pytest.mark.parametrize(
