@@ -37,7 +37,7 @@ def _fed(function, workers=None, prefetch=AUTO, **options):
 
 
 def _inner(_):
-    return hr.Dataset.range(50).map(waiting, name="planted")
+    return hr.Dataset.from_generator(lambda: map(waiting, range(50)), name="planted")
 
 
 def _nested(workers=None):

@@ -1,4 +1,4 @@
-"""Functions with a known kind of cost, from which to build pipelines that test tuning and advice."""
+"""Functions with a known kind of cost, for pipelines that test tuning and advice."""
 
 import hashlib
 import time

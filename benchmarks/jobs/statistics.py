@@ -1,4 +1,4 @@
-"""What recording costs on clicks. The target is a loss of under 10%."""
+"""What statistics cost on clicks: under 10% for recording, and under 3% for the profile."""
 
 from functools import partial
 
@@ -33,3 +33,22 @@ _CONTENDERS = {
 }
 
 JOBS = [Job("clicks-recorded", _CLICKS.records, _CLICKS.files, _CONTENDERS, target=0.9)]
+
+
+def _unprofiled(files):
+    """Runs in a process of its own, so it can take the clocks out of the engine."""
+    from headrace.core.stage import Stage
+
+    def unmeasured(stage, call, request):
+        chunk = call(request)
+        stage.meter.calls_until_weighing -= 1
+        if stage.meter.calls_until_weighing < 0 and chunk.length:
+            stage.meter.weigh(chunk)  # Requests are sized by this, profile or not.
+        return chunk
+
+    Stage._measure = unmeasured
+    return _CLICKS.as_stage(files)
+
+
+_PROFILED = {"headrace": _CLICKS.as_stage, "unprofiled headrace": _unprofiled}
+JOBS.append(Job("clicks-profiled", _CLICKS.records, _CLICKS.files, _PROFILED, target=0.97))

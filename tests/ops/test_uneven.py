@@ -194,5 +194,5 @@ def test_what_sparse_batch_refuses(source, elements, row_shape, message):
 
 def test_a_missing_scipy_names_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "scipy.sparse", None)
-    with pytest.raises(ImportError, match=r"pip install 'headrace\[sparse\]'"):
+    with pytest.raises(ImportError, match=r'pip install "\.\[sparse\]"'):
         hr.Dataset.range(3).sparse_batch(2, [])

@@ -58,7 +58,8 @@ def _claim(value: Any) -> Any:
 
 def _owns_its_memory(array: np.ndarray[Any, Any]) -> bool:
     flags = array.flags
-    if not flags.writeable or array.dtype.hasobject:
+    # A strided array is copied as well, since NumPy rounds some results by memory layout.
+    if not flags.writeable or not flags.c_contiguous or array.dtype.hasobject:
         return False
     return bool(flags.owndata) or (
         type(array.base) is np.ndarray
@@ -74,7 +75,7 @@ def clone(value: Any) -> Any:
     if kind in IMMUTABLE:
         return value
     if isinstance(value, np.ndarray):
-        array = np.array(value) if kind is np.memmap else value.copy(order="K")
+        array = np.array(value, order="C") if kind is np.memmap else value.copy()
         if array.dtype == object and not IMMUTABLE.issuperset(map(type, array.flat)):
             for index in np.ndindex(array.shape):
                 array[index] = clone(array[index])

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
-from headrace.core.chunks import Chunk, Marker, from_batch
+from headrace.core.chunks import END, Chunk, Marker, from_batch
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.node import Observe, frozen
 from headrace.core.ownership import IMMUTABLE, claim_each
@@ -46,7 +46,7 @@ class Map(Elementwise):
 class _MapCursor(ElementwiseCursor[Map]):
     def __init__(self, node: Map, context: Context) -> None:
         super().__init__(node, context)
-        self.steps = not self.ahead
+        self.steps = not self.ahead or context.meter.tuned
         self._function = node.function
 
     def compute(self, chunk: Chunk, positions: Positions) -> Chunk:
@@ -55,6 +55,8 @@ class _MapCursor(ElementwiseCursor[Map]):
         return results or call_each(self.context, self._function, chunk, positions.item)
 
     def step(self) -> Any:
+        if self.ahead and not self.ahead.stands_aside():
+            return next(iter(self.pull(1).rows()), END)
         element = self.input.next()
         if isinstance(element, Marker):
             return element

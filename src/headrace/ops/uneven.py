@@ -16,6 +16,7 @@ from headrace.core.components import (
     split,
 )
 from headrace.core.errors import InvalidArgumentError
+from headrace.core.extras import require
 from headrace.core.node import Node, Observe, frozen
 from headrace.core.padding import Padding, fitted
 from headrace.core.ragged import Ragged
@@ -138,8 +139,4 @@ def _check_single(whole: Any) -> None:
 
 
 def _coo_array() -> Any:
-    try:
-        from scipy.sparse import coo_array
-    except ImportError as error:
-        raise ImportError("`sparse_batch` needs SciPy: pip install 'headrace[sparse]'") from error
-    return coo_array
+    return require("scipy.sparse", "sparse", "`sparse_batch`").coo_array

@@ -30,6 +30,9 @@ class Pace:
         self.piece = 1
         """The most elements to put in one piece."""
 
+        self.refill_size = 1
+        """How much room a buffer must have for its producer to be woken."""
+
         self.starved_seconds = 0.0
         self._claim = Claim(context.scope.run.options)
         self._allowance = 0
@@ -69,6 +72,7 @@ class AutomaticBuffer(Pace):
     def __init__(self, context: Context) -> None:
         super().__init__(context, workers=1)
         self._buffer = Buffer()
+        self._visited = 0.0
 
     def capacity(self) -> int:
         return self._buffer.size
@@ -76,7 +80,12 @@ class AutomaticBuffer(Pace):
     def before_delivery(self, demand: int, waiting: int) -> None:
         size = self._element_bytes()
         most = min(max(int(BUFFER_BYTES / size), _FEW), BUFFER_ELEMENTS, self._affordable())
-        self._buffer = next_buffer(self._buffer, waiting, demand, most)
+        # Room for cheap elements by the piece spares each of them a hand-off between threads.
+        least = min(2 * self.piece, self.meter.elements // 8)
+        self._buffer = next_buffer(self._buffer, waiting, demand, most, least)
+        now = monotonic()
+        quick, self._visited = now - self._visited < PIECE_SECONDS / 4, now
+        self.refill_size = max(1, min(self.piece, self._buffer.size // 2)) if quick else 1
         self._claim.bytes = int(self._buffer.size * size)
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 MOST_WORKERS = 256
 
-_CHEAP_SECONDS = 25e-6
+CHEAP_SECONDS = 25e-6
 """Below this for an element, a function cannot be out of the GIL for long enough to gain."""
 
 _COMPUTING_CPU_SHARE = 0.85
@@ -101,14 +101,14 @@ def _gained(trial: Trial, best: Trial) -> bool:
 
 def _changed(trial: Trial, settled: Trial) -> bool:
     def differs(now: float, then: float) -> bool:
-        return max(now, then) > _CHANGE * min(now, then) + _CHEAP_SECONDS
+        return max(now, then) > _CHANGE * min(now, then) + CHEAP_SECONDS
 
     latencies = (t.work_seconds / t.elements for t in (trial, settled))
     return differs(trial.cpu_per_element, settled.cpu_per_element) or differs(*latencies)
 
 
 def _ceiling(trial: Trial, cpu_share: float, limits: Limits) -> int:
-    if trial.cpu_per_element < _CHEAP_SECONDS * cpu_share:
+    if trial.cpu_per_element < CHEAP_SECONDS * cpu_share:
         useful = 0
     elif cpu_share < _COMPUTING_CPU_SHARE:
         useful = math.ceil(limits.cores / max(cpu_share, 1e-3))  # Enough to keep the cores busy.
@@ -127,14 +127,14 @@ class Buffer(NamedTuple):
     """The visits in a row at which more than half of it was not needed."""
 
 
-def next_buffer(buffer: Buffer, found: int, demand: int, most: int) -> Buffer:
+def next_buffer(buffer: Buffer, found: int, demand: int, most: int, least: int = 1) -> Buffer:
     """Doubles a buffer that is found empty after it was full, and halves one that stays full."""
     size = buffer.size
     if size > most:
         return Buffer(max(most, 1))
-    if not found and buffer.was_full:
+    if size < least or (not found and buffer.was_full):
         return Buffer(min(2 * size, most))
     spare = buffer.spare_visits + 1 if found - demand > size // 2 else 0
-    if spare > max(1000, 16 * size):
+    if spare > max(1000, 16 * size) and size // 2 >= least:
         return Buffer(size // 2, was_full=True)
     return Buffer(size, buffer.was_full or found >= size, spare)

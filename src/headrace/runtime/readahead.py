@@ -65,7 +65,16 @@ class ReadAhead:
             self._advance()
             return self._can_deliver()
 
+    def stands_aside(self) -> bool:
+        """Whether the consumer may do the work itself, unmeasured, as suits a cheap function."""
+        return (
+            perf_counter() < self._team.unmeasured_until and not self._pulling and not self._pieces
+        )
+
     def pull(self, count: int) -> Chunk:
+        if self.stands_aside():
+            position, chunk = self._source.position, self._source.pull(min(count, self._pace.piece))
+            return self._work(chunk, position) if self._work and chunk.length else chunk
         with self._crew.lock:
             self._pace.before_delivery(count, self._held)
             self._advance()
@@ -155,7 +164,8 @@ class ReadAhead:
 
     def _advance(self) -> None:
         # Parallel work waits for room for a whole piece, lest it be cut ever finer.
-        if not self._pulling and self._room() >= (self._pace.piece if self._work else 1):
+        enough = self._pace.piece if self._work else self._pace.refill_size
+        if not self._pulling and self._room() >= (enough if self._held else 1):
             self._crew.submit(self._step)
             self._pulling = True
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from headrace.core.arguments import AUTOTUNE
 from headrace.core.stage import Context
-from headrace.runtime.pace import Pace, Window
+from headrace.runtime.pace import PIECE_SECONDS, Pace, Window
+from headrace.runtime.policy import CHEAP_SECONDS
 from headrace.runtime.threads import Crew
 from headrace.runtime.tuner import Piece
 
@@ -27,6 +28,9 @@ class Team:
         self._meter = context.meter if context else None
         self._recorders = context.scope.recorders if context else ()
         self._tag = context.tag("thread_utilization") if context and self._recorders else ""
+        self.unmeasured_until = 0.0
+        """Measuring every call of a cheap function would cost more than the calls."""
+
         self._active = 0
         self._busy_since = 0.0
         self._follow_pace()
@@ -49,6 +53,8 @@ class Team:
             busy, self._busy_since = now - self._busy_since, now
             self.pace.after_piece(Piece(count, now - start.time, cpu_seconds, busy, start.workers))
             self._follow_pace()
+            if not self.pace.workers and now - start.time < CHEAP_SECONDS * count:
+                self.unmeasured_until = now + PIECE_SECONDS
         self._active -= 1
 
     def _follow_pace(self) -> None:

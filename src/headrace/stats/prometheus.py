@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from itertools import accumulate
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from headrace.core.extras import require
 from headrace.stats import cells
 from headrace.stats.histogram import LIMITS, Histogram
 
@@ -31,13 +33,8 @@ _STAGE_GAUGES = {
 
 
 def client() -> ModuleType:
-    try:
-        import prometheus_client.core
-    except ImportError as error:
-        raise ImportError(
-            'Prometheus metrics need prometheus_client: pip install "headrace[prometheus]"'
-        ) from error
-    return prometheus_client
+    require("prometheus_client.core", "prometheus", "Exporting to Prometheus")
+    return sys.modules["prometheus_client"]
 
 
 def aggregator_metrics(aggregator: StatsAggregator) -> Iterator[Any]:

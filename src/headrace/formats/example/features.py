@@ -1,6 +1,5 @@
 """Descriptions of the features to parse."""
 
-import importlib.util
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from headrace.core import arguments
 from headrace.core.errors import InvalidArgumentError
+from headrace.core.extras import require
 from headrace.core.spec import DType, Spec, as_dtype, conform
 from headrace.core.stacking import as_array
 
@@ -270,8 +270,7 @@ class SparseFeature:
                 "SciPy's sparse arrays hold only numbers. Parse bytes or text, and their "
                 "indices, with VarLenFeature."
             )
-        if importlib.util.find_spec("scipy") is None:
-            raise ImportError("`SparseFeature` needs SciPy: pip install 'headrace[sparse]'")
+        require("scipy.sparse", "sparse", "`SparseFeature`")
 
     @property
     def spec(self) -> Spec:

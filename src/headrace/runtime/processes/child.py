@@ -6,8 +6,7 @@ import sys
 import threading
 from contextlib import suppress
 
-import numpy as np
-
+from headrace.runtime.allocator import keep_freed_blocks
 from headrace.runtime.processes.channel import Channel
 from headrace.runtime.processes.host import Host
 from headrace.runtime.processes.worker import NUMBER
@@ -17,7 +16,7 @@ def main(control: int, lifeline: int, requests: int, replies: int, *memory: int)
     # Ctrl-C is the parent's to act on. `SIG_IGN` would be inherited by the function's subprocesses.
     signal.signal(signal.SIGINT, lambda *_: None)
     _keep_private([control, lifeline, requests, replies, *memory])
-    _keep_freed_memory()
+    keep_freed_blocks()
     host, channel = Host(), Channel(requests, replies, *memory)
     threading.Thread(target=_obey, args=(control, host), daemon=True).start()
     with suppress(EOFError, BrokenPipeError):
@@ -40,11 +39,6 @@ def _keep_private(descriptors: list[int]) -> None:
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
     os.register_at_fork(after_in_child=close)
-
-
-def _keep_freed_memory() -> None:
-    """glibc gives freed memory back at once, to fault it in again, until it frees a large block."""
-    np.empty(31 * 1024 * 1024, np.uint8)
 
 
 def _obey(control: int, host: Host) -> None:
