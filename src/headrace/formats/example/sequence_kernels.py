@@ -3,47 +3,21 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.core.jit import inline, kernel
+from headrace.core.jit import kernel
 from headrace.formats.example.features import BYTES, FLOAT
-from headrace.formats.example.kernels import (
-    _FIELD_1,
-    _FIELD_2,
+from headrace.formats.example.wire import (
+    FIELD_1,
+    FIELD_2,
     Int64s,
-    _blobs,
-    _find,
-    _floats,
-    _int64s,
-    _length,
+    delimited,
+    find_feature,
+    key_and_value,
+    list_in,
+    read_blobs,
+    read_floats,
+    read_int64s,
 )
 from headrace.formats.intrinsics import Bytes, load8
-
-
-@inline
-def _key_and_value(data: Bytes, position: int, end: int) -> tuple[bool, int, int, int, int]:
-    """Whether a map's entry is usual, and the bounds of its key and of its value."""
-    key = key_end = value = value_end = -1
-    while position < end:
-        tag = load8(data, position)
-        start, position = _length(data, position + 1, end)
-        if start >= 0 and tag == _FIELD_1 and key < 0:
-            key, key_end = start, position
-        elif start >= 0 and tag == _FIELD_2 and value < 0:
-            value, value_end = start, position
-        else:
-            return False, 0, 0, 0, 0
-    return True, key, key_end, value, value_end
-
-
-@inline
-def _list(data: Bytes, position: int, end: int) -> tuple[int, int, int]:
-    """A Feature's kind (0 for none, -1 if unusual), and the bounds of its list."""
-    if position == end:
-        return 0, 0, 0
-    tag = load8(data, position)
-    start, stop = _length(data, position + 1, end)
-    if start < 0 or stop != end or tag & 0xE7 != 2 or tag == 2:
-        return -1, 0, 0
-    return tag >> 3, start, stop
 
 
 @kernel
@@ -70,21 +44,21 @@ def locate(
             return False
         while position < end:
             field, tag = position, load8(data, position)
-            at, position = _length(data, position + 1, end)
-            if at >= 0 and tag == _FIELD_1 and not spans[context, 1, row]:
+            at, position = delimited(data, position + 1, end)
+            if at >= 0 and tag == FIELD_1 and not spans[context, 1, row]:
                 spans[context, 0, row], spans[context, 1, row] = field, position
                 continue
-            if at < 0 or tag != _FIELD_2:
+            if at < 0 or tag != FIELD_2:
                 return False
             while at < position:
                 tag = load8(data, at)
-                entry, at = _length(data, at + 1, position)
-                if entry < 0 or tag != _FIELD_1:
+                entry, at = delimited(data, at + 1, position)
+                if entry < 0 or tag != FIELD_1:
                     return False
-                usual, key, key_end, value, value_end = _key_and_value(data, entry, at)
+                usual, key, key_end, value, value_end = key_and_value(data, entry, at)
                 if not usual:
                     return False
-                feature = _find(data, key, key_end, table, slots, words)
+                feature = find_feature(data, key, key_end, table, slots, words)
                 if feature >= 0:
                     spans[feature, 0, row] = max(value, 0)
                     spans[feature, 1, row] = max(value_end, 0)
@@ -113,18 +87,18 @@ def read_steps(
         position, end = starts[row], ends[row]
         while position < end:
             tag = load8(data, position)
-            start, position = _length(data, position + 1, end)
-            if start < 0 or tag != _FIELD_1:
+            start, position = delimited(data, position + 1, end)
+            if start < 0 or tag != FIELD_1:
                 return -1
-            found, start, stop = _list(data, start, position)
+            found, start, stop = list_in(data, start, position)
             if found and found != kind:
                 return -1
             if kind == FLOAT:
-                count = _floats(data, start, stop, floats, total, len(floats) - total)
+                count = read_floats(data, start, stop, floats, total, len(floats) - total)
             elif kind == BYTES:
-                count = _blobs(data, start, stop, blobs, total, blobs.shape[1] - total)
+                count = read_blobs(data, start, stop, blobs, total, blobs.shape[1] - total)
             else:
-                count = _int64s(data, start, stop, int64s, total, len(int64s) - total)
+                count = read_int64s(data, start, stop, int64s, total, len(int64s) - total)
             if count < 0:
                 return -1
             steps, total = steps + 1, total + count

@@ -55,7 +55,7 @@ class FeatureTable:
         self.defaults = np.array(defaults, np.int64)
 
     def _insert(self, index: int, length: int, key_words: list[int]) -> None:
-        """Hashes as the kernel's `_find` does."""
+        """Hashes as `wire.find_feature` does."""
         mixed = length
         for word in key_words:
             mixed = (mixed ^ word) * MULTIPLIER & _WORD
