@@ -61,6 +61,10 @@ def random_values(rng, kind, count):
     return [rng.getrandbits(each) * rng.choice([1, 1, -1]) for each in bits]
 
 
+def array(items, kind):
+    return np.array(items, object if kind == "bytes" else DTYPES[kind])
+
+
 def mutated(rng, record):
     """The record with a few bytes changed, dropped or added, or its end cut off."""
     data = bytearray(record)

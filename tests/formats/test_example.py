@@ -278,7 +278,7 @@ def test_encode_example(value, kind, items):
 
 @pytest.mark.parametrize(
     "value",
-    [2**63, np.uint64(2**63), 1e39, 1j, [1, "a"], [[1], [2, 3]], {"y": 1}, "\ud800"],
+    [2**63, np.uint64(2**63), 1e39, 1j, [1, None], [1, "a"], [[1], [2, 3]], {"y": 1}, "\ud800"],
 )
 def test_encode_example_refuses_what_it_would_change(value):
     with pytest.raises(hr.InvalidArgumentError, match="feature 'x'"):

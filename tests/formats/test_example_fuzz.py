@@ -3,7 +3,6 @@
 import os
 import random
 
-import numpy as np
 import pytest
 
 import headrace as hr
@@ -32,14 +31,10 @@ def _example(rng, sizes):
     return wire.example(*entries)
 
 
-def _array(items, kind):
-    return np.array(items, object if kind == "bytes" else wire.DTYPES[kind])
-
-
 def _expected_list(message, kind):
     """The values, or None if they are of another kind."""
     found, items = wire.stored(message)
-    return _array(items, kind) if found in (kind, None) else None
+    return wire.array(items, kind) if found in (kind, None) else None
 
 
 def _expected_example(message, features):
@@ -75,7 +70,7 @@ def test_examples(seed):
     features = {}
     for key in rng.sample(list(KINDS), 3):
         kind, size = KINDS[key], sizes[key]
-        default = size and _array(wire.random_values(rng, kind, size), kind)
+        default = size and wire.array(wire.random_values(rng, kind, size), kind)
         dtype = wire.DTYPES[kind]
         features[key] = FixedLenFeature([size], dtype, default) if size else VarLenFeature(dtype)
     records = [_example(rng, sizes) for _ in range(40)]

@@ -45,6 +45,7 @@ TestRecords = source(lambda folder: _records(folder).parse_example(FEATURES))
 TestBatches = source(lambda folder: _records(folder).batch(4).parse_example(FEATURES, 2))
 TestInferred = source(lambda folder: _records(folder).parse_example().shuffle(5, seed=0).batch(3))
 TestFlawed = source(lambda folder: _flawed(folder).parse_example(FEATURES, 2).shuffle(5, seed=0))
+TestFlawedBatches = source(lambda folder: _flawed(folder).batch(3).parse_example(ASSEMBLED))
 TestAssembled = source(
     lambda folder: hr.Dataset.from_list(list(map(_record, range(9)))).parse_example(ASSEMBLED)
 )
@@ -71,6 +72,12 @@ def test_every_way_to_parse_agrees(tmp_path, size):
         assert outcomes(records.parse_example(features)) == singles
         whole = [plain(hr.io.parse_example(batch, features)) for batch in batches]
         assert outcomes(batches.parse_example(features)) == whole
+
+
+def test_ragged_and_sparse_examples_batch_as_they_parse_in_a_batch(tmp_path):
+    records, features = _records(tmp_path), {key: ASSEMBLED[key] for key in ("rows", "sparse")}
+    expected = outcomes(records.batch(4).parse_example(features))
+    assert outcomes(records.parse_example(features).batch(4)) == expected
 
 
 def test_an_empty_batch():
@@ -104,9 +111,14 @@ PLACES = {
     "first": lambda ds: ds.parse_example(FEATURES).shuffle(9, seed=0).batch(4),
     "on threads": lambda ds: ds.parse_example(FEATURES, 2).prefetch(),
     "after shuffle": lambda ds: ds.shuffle(9, seed=0).parse_example(FEATURES).batch(4),
+    "after batch": lambda ds: ds.batch(4).parse_example(FEATURES),
+    "after both": lambda ds: ds.shuffle(9, seed=0).repeat(1).batch(4).parse_example(FEATURES, 2),
+    "after prefetch": lambda ds: ds.prefetch(5).batch(4).prefetch(2).parse_example(FEATURES),
     "after filter": lambda ds: ds.filter(lambda record: True).skip(1).parse_example(FEATURES),
     "in map": lambda ds: ds.shuffle(9, seed=0).map(_one),
     "in parallel map": lambda ds: ds.map(_one, 2).prefetch(),
+    "in map after batch": lambda ds: ds.shuffle(9, seed=0).batch(4).map(_many),
+    "in parallel map after batch": lambda ds: ds.batch(4).map(_many, 2).prefetch(),
     "in vectorized map": lambda ds: ds.map(_many, vectorized=True),
 }
 
