@@ -67,7 +67,7 @@ def test_the_function_runs_only_for_what_was_asked_for():
 @pytest.mark.parametrize("finish", [lambda ds: ds, lambda ds: ds.prefetch(3)])
 @pytest.mark.parametrize("pick", [lambda t: t, lambda t: t["a"], lambda t: [t["a"][:1]]])
 def test_a_captured_value_that_is_returned_is_copied(pick, finish):
-    table = {"a": np.zeros(2)}
+    table = {"a": np.zeros(10_000)}
     for element in finish(hr.Dataset.range(4).map(lambda _: pick(table))):
         array = (
             element
@@ -75,14 +75,14 @@ def test_a_captured_value_that_is_returned_is_copied(pick, finish):
             else element[{dict: "a"}.get(type(element), 0)]
         )
         array += 1
-    assert table["a"].tolist() == [0, 0]
+    assert not table["a"].any()
 
 
 def test_a_fresh_array_is_not_copied():
     addresses = []
 
     def make(_):
-        array = np.zeros(100)
+        array = np.zeros(10_000)
         addresses.append(array.ctypes.data)
         return {"a": array}
 

@@ -24,6 +24,9 @@ IMMUTABLE: frozenset[Any] = frozenset(
 
 # Counted from inside `map`, where the interpreter's own stack holds no reference.
 _HELD_ONCE = next(map(sys.getrefcount, [object()]))
+_SMALL_ARRAY = 16 * 1024
+"""Copying an array of up to this size is quicker than finding out who else holds it."""
+
 _base = attrgetter("base")
 
 
@@ -48,6 +51,8 @@ def claim_each(values: Iterable[Any]) -> list[Any]:
 def _claim(value: Any) -> Any:
     kind = type(value)
     if kind is np.ndarray:
+        if value.nbytes <= _SMALL_ARRAY and not value.dtype.hasobject:
+            return value.copy()
         return value if _owns_its_memory(value) else clone(value)
     if kind is tuple or kind is list:
         return kind(claim_each(value))

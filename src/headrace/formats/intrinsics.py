@@ -53,6 +53,28 @@ def load64(data: Bytes, index: int) -> int:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def store_or_discard(
+    typing_context: Any, wanted: Any, out: Any, index: Any, word: Any, spare: Any
+) -> Any:
+    """`out[index] = word` if `wanted`, without a branch: else it goes to the unused `spare[0]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        target, scratch = (
+            context.make_array(signature.args[at])(context, builder, values[at]) for at in (1, 4)
+        )
+        if context.enable_boundscheck:
+            with builder.if_then(values[0]):
+                cgutils.do_boundscheck(context, builder, values[2], target.nitems)
+        kind = ir.IntType(out.dtype.bitwidth)
+        places = builder.gep(target.data, [values[2]]), scratch.data
+        pointers = [builder.bitcast(place, kind.as_pointer()) for place in places]
+        value = values[3] if kind.width == 64 else builder.trunc(values[3], kind)
+        builder.store(value, builder.select(values[0], *pointers))
+
+    return types.void(types.boolean, out, types.int64, types.int64, spare), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def trailing_zeros(typing_context: Any, word: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.cttz(values[0], ir.IntType(1)(0))

@@ -5,8 +5,6 @@ lists, and concatenated messages. Anything else, valid or not, it reports as `RE
 protobuf library to judge.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -33,12 +31,19 @@ from headrace.formats.example.wire import (
     read_floats,
     read_int64s,
 )
-from headrace.formats.intrinsics import Bytes, load8, load32, load64, trailing_zeros
+from headrace.formats.intrinsics import (
+    Bytes,
+    load8,
+    load32,
+    load64,
+    store_or_discard,
+    trailing_zeros,
+)
 
 # Why `parse` stopped.
 DONE, REFUSED, OUT_OF_ROOM = range(3)
 
-# The rows of `seen`: for each feature, the last record that had it, and what that held.
+# The columns of `seen`: for each feature, the last record that had it, and what that held.
 SEEN_IN, SEEN_KIND, SEEN_COUNT = range(3)
 
 
@@ -53,14 +58,6 @@ def _entry(data: Bytes, position: int, end: int) -> tuple[int, int, int, int, in
 
 
 @inline
-def _store_if(mask: Any, out: NDArray[Any], place: int, value: int) -> None:
-    """With a mask of zeros, this rewrites the first item unchanged, which needs no branch."""
-    if len(out):
-        index = np.uint64(place & mask)
-        out[index] = (value & mask) | (out[index] & ~mask)
-
-
-@inline
 def _single_numbers(
     data: Bytes,
     position: int,
@@ -72,6 +69,7 @@ def _single_numbers(
     stride: int,
     floats: NDArray[np.uint32],
     int64s: Int64s,
+    used: Int64s,
     seen: Int64s,
 ) -> tuple[int, int]:
     """Takes entries for as long as each holds one packed number for a feature that wants just that.
@@ -99,10 +97,10 @@ def _single_numbers(
         if (tags != table[feature, SINGLE_TAGS] + size * 0x010001000100) | (size != one_value):
             break
         place = table[feature, OFFSET] * stride + row
-        _store_if(is_float, floats, place, word)
-        _store_if(~is_float, int64s, place, leading_varint(word, stops))
-        found += seen[SEEN_IN, feature] != row
-        seen[SEEN_IN, feature], seen[SEEN_KIND, feature], seen[SEEN_COUNT, feature] = row, kind, 1
+        store_or_discard(kind == FLOAT, floats, place, word, used)
+        store_or_discard(kind != FLOAT, int64s, place, leading_varint(word, stops), used)
+        found += seen[feature, SEEN_IN] != row
+        seen[feature, SEEN_IN], seen[feature, SEEN_KIND], seen[feature, SEEN_COUNT] = row, kind, 1
         position = after
     return position, found
 
@@ -133,7 +131,7 @@ def parse(
     bytes feature gets a start of -1. With `strict`, an unknown key is invalid.
     """
     features = len(table)
-    seen[SEEN_IN, :] = -1
+    seen[:, SEEN_IN] = -1
     for row in range(first_row, len(starts)):
         position, end = starts[row], ends[row]
         if not 0 <= position <= end <= len(data):
@@ -149,7 +147,18 @@ def parse(
                     return row, REFUSED
                 continue
             after, fresh = _single_numbers(
-                data, position, features_end, row, table, slots, words, stride, floats, int64s, seen
+                data,
+                position,
+                features_end,
+                row,
+                table,
+                slots,
+                words,
+                stride,
+                floats,
+                int64s,
+                used,
+                seen,
             )
             position, found = after, found + fresh
             if position == features_end:
@@ -167,8 +176,8 @@ def parse(
                 unknown |= kind != 0
                 continue
             feature = np.uint64(match)
-            found += seen[SEEN_IN, feature] != row
-            seen[SEEN_IN, feature], seen[SEEN_KIND, feature] = row, kind
+            found += seen[feature, SEEN_IN] != row
+            seen[feature, SEEN_IN], seen[feature, SEEN_KIND] = row, kind
             if kind != table[feature, KIND]:
                 doubtful = True
                 continue
@@ -186,7 +195,7 @@ def parse(
                 count = read_int64s(data, start, stop, int64s, first, room)
             if count < 0:
                 return row, REFUSED
-            seen[SEEN_COUNT, feature] = count
+            seen[feature, SEEN_COUNT] = count
             if width >= 0:
                 doubtful |= count != width
             else:
@@ -202,8 +211,8 @@ def parse(
         # Only now is it known which entry of a repeated key came last.
         for index in range(features):
             kind, width = table[index, KIND], table[index, WIDTH]
-            if seen[SEEN_IN, index] == row and seen[SEEN_KIND, index]:
-                if seen[SEEN_KIND, index] != kind or 0 <= width != seen[SEEN_COUNT, index]:
+            if seen[index, SEEN_IN] == row and seen[index, SEEN_KIND]:
+                if seen[index, SEEN_KIND] != kind or 0 <= width != seen[index, SEEN_COUNT]:
                     return row, REFUSED
             elif width < 0:
                 bounds[table[index, OFFSET], 0, row] = bounds[table[index, OFFSET], 1, row] = 0

@@ -67,7 +67,7 @@ class Output:
         return (
             *(self._strict, table.rows, table.slots, table.words, table.defaults, self._stride),
             *(values[FLOAT].view(np.uint32), values[INT64], values[BYTES], self.bounds, self.used),
-            np.empty((3, len(table.rows)), np.int64),
+            np.empty((len(table.rows), 3), np.int64),
         )
 
     def run(self, data: Any, starts: Any, ends: Any, first_row: int) -> tuple[int, int]:

@@ -16,7 +16,8 @@ from headrace.formats.example.features import (
 
 # The columns of `FeatureTable.rows`. WIDTH is -1 for a variable feature, whose OFFSET is its
 # number among those. A fixed feature's OFFSET is the sum of the widths before it, of its kind.
-KEY_WORDS, KEY_LENGTH, KIND, WIDTH, OFFSET, HAS_DEFAULT, DEFAULT, SINGLE_TAGS = range(8)
+# KEY_HEAD is a key's first 8 bytes, and KEY_REST says where in `words` the others are.
+KEY_HEAD, KEY_REST, KEY_LENGTH, KIND, WIDTH, OFFSET, HAS_DEFAULT, DEFAULT, SINGLE_TAGS = range(9)
 
 MULTIPLIER = 0x2545F4914F6CDD1D
 _WORD = 2**64 - 1
@@ -24,7 +25,7 @@ _WORD = 2**64 - 1
 
 class FeatureTable:
     def __init__(self, features: Mapping[str, Feature]) -> None:
-        self.rows = np.zeros((len(features), 8), np.int64)
+        self.rows = np.zeros((len(features), SINGLE_TAGS + 1), np.int64)
         # An open-addressed hash table of row numbers, sparse enough that probes rarely collide.
         self.slots = np.full(1 << (8 * len(features)).bit_length(), -1, np.int64)
         self.widths = {BYTES: 0, FLOAT: 0, INT64: 0}
@@ -34,10 +35,11 @@ class FeatureTable:
         defaults: list[int] = []
         for index, (key, feature) in enumerate(features.items()):
             row, kind, raw = self.rows[index], kind_of(feature.dtype), key.encode()
-            row[[KEY_WORDS, KEY_LENGTH, KIND, DEFAULT]] = len(words), len(raw), kind, len(defaults)
-            key_words = [int.from_bytes(raw[at : at + 8], "little") for at in range(0, len(raw), 8)]
-            words += key_words
-            self._insert(index, len(raw), key_words)
+            row[[KEY_REST, KEY_LENGTH, KIND, DEFAULT]] = len(words), len(raw), kind, len(defaults)
+            head, *rest = np.frombuffer(raw + bytes(-len(raw) % 8) or bytes(8), "<i8").tolist()
+            row[KEY_HEAD] = head
+            words += rest
+            self._insert(index, head + len(raw), rest)
             if not isinstance(feature, FixedLenFeature):
                 row[[WIDTH, OFFSET]] = -1, len(self.variable_kinds)
                 self.variable_kinds.append(kind)
@@ -51,16 +53,15 @@ class FeatureTable:
                 row[SINGLE_TAGS] = int.from_bytes(tags, "little")
             if default is not None and kind != BYTES:
                 defaults += default.ravel().view(np.uint32 if kind == FLOAT else np.int64).tolist()
-        self.words = np.array(words, np.uint64).view(np.int64)
+        self.words = np.array(words, np.int64)
         self.defaults = np.array(defaults, np.int64)
 
-    def _insert(self, index: int, length: int, key_words: list[int]) -> None:
+    def _insert(self, index: int, first: int, rest: list[int]) -> None:
         """Hashes as `wire.find_feature` does."""
-        mixed = length
-        for word in key_words:
-            mixed = (mixed ^ word) * MULTIPLIER & _WORD
-            mixed ^= mixed >> 32
-        slot = (mixed * MULTIPLIER & _WORD) >> 40
+        mixed = first * MULTIPLIER & _WORD
+        for word in rest:
+            mixed = (mixed + (mixed >> 32) + word) * MULTIPLIER & _WORD
+        slot = mixed >> 32 ^ mixed >> 51
         while self.slots[slot % len(self.slots)] >= 0:
             slot += 1
         self.slots[slot % len(self.slots)] = index

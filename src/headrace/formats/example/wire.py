@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.core.jit import inline
-from headrace.formats.example.table import KEY_LENGTH, KEY_WORDS, MULTIPLIER
+from headrace.formats.example.table import KEY_HEAD, KEY_LENGTH, KEY_REST, MULTIPLIER
 from headrace.formats.intrinsics import Bytes, load8, load32, load64, trailing_zeros
 
 Int64s = NDArray[np.int64]
@@ -74,10 +74,9 @@ def _varint(data: Bytes, position: int, end: int) -> tuple[int, int]:
 @inline
 def _key_word(data: Bytes, position: int, end: int) -> int:
     """Up to 8 bytes of a key, padded with zeros."""
-    if end - position >= 8:
-        return load64(data, position)
     if position + 8 <= len(data):
-        return load64(data, position) & ((1 << (8 * (end - position))) - 1)
+        half = 4 * min(end - position, 8)  # A shift by all 64 bits is undefined, so it takes two.
+        return load64(data, position) & ~(-1 << half << half)
     word = 0
     for index in range(end - position):
         word |= load8(data, position + index) << (8 * index)
@@ -89,20 +88,23 @@ def find_feature(
     data: Bytes, start: int, end: int, table: Int64s, slots: Int64s, words: Int64s
 ) -> int:
     """The feature with this key, or -1. Hashing makes the order of keys irrelevant."""
-    mixed = end - start
-    position = start
+    head = _key_word(data, start, end)
+    mixed = (head + end - start) * MULTIPLIER
+    position = start + 8
     while position < end:
-        mixed = (mixed ^ _key_word(data, position, end)) * MULTIPLIER
-        mixed ^= (mixed >> 32) & 0xFFFFFFFF
+        mixed = (mixed + (mixed >> 32 & 0xFFFFFFFF) + _key_word(data, position, end)) * MULTIPLIER
         position += 8
-    slot = (mixed * MULTIPLIER) >> 40
+    slot = (mixed >> 32 & 0xFFFFFFFF) ^ (
+        mixed >> 51 & 0x1FFF
+    )  # A key's last byte moves only these.
     while True:
         slot &= len(slots) - 1
         feature = slots[np.uint64(slot)]
         if feature < 0:
             return -1
-        if table[np.uint64(feature), KEY_LENGTH] == end - start:
-            word, position = table[np.uint64(feature), KEY_WORDS], start
+        row = table[np.uint64(feature)]
+        if (row[KEY_HEAD] == head) & (row[KEY_LENGTH] == end - start):
+            word, position = row[KEY_REST], start + 8
             while position < end and words[np.uint64(word)] == _key_word(data, position, end):
                 word += 1
                 position += 8
