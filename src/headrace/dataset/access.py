@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
@@ -21,6 +22,7 @@ from headrace.ops.concatenate import Concatenate
 from headrace.ops.draws import checked_weights
 from headrace.ops.extent import Skip, Take
 from headrace.ops.indexable import on_indices
+from headrace.ops.indexed import with_random_access
 
 if TYPE_CHECKING:
     from headrace.dataset import Dataset
@@ -68,13 +70,18 @@ def _boundaries(fractions: Any, size: int) -> list[int]:
 class AccessMethods(DatasetBase):
     _first_epoch: Materialized | None = None
 
+    @cached_property
+    def _indexed(self) -> Node:
+        """The plan to ask for positions. Its files' indexes are loaded once, on first need."""
+        return with_random_access(self._plan)
+
     def _reindexed(self, stage: Callable[..., Node], *args: Any, name: str | None) -> Dataset:
-        return wrap(on_indices(self._plan, lambda plan: stage(plan, *args, name=name)))
+        return wrap(on_indices(self._indexed, lambda plan: stage(plan, *args, name=name)))
 
     def _picked(self, stage: Callable[..., Node], *args: Any) -> Dataset:
         """`seed_globals` goes by position, which must stay as it is for `ds[[i]]` to be `ds[i]`."""
-        if self._plan.randomness:
-            return wrap(stage(self._plan, *args, name=None))
+        if self._indexed.randomness:
+            return wrap(stage(self._indexed, *args, name=None))
         return self._reindexed(stage, *args, name=None)
 
     @overload
@@ -94,7 +101,7 @@ class AccessMethods(DatasetBase):
             if isinstance(index, slice):
                 return self._sliced(index)
             if isinstance(index, list | range) or getattr(index, "ndim", 0) > 0:
-                positions = positions_of(index, reindex.indexable_size(self._plan, "Indexing"))
+                positions = positions_of(index, reindex.indexable_size(self._indexed, "Indexing"))
                 return self._picked(reindex.Select, positions)
         handle = self._first_epoch
         if handle is None or handle._is_stale():
@@ -102,7 +109,7 @@ class AccessMethods(DatasetBase):
         return handle.get(index)
 
     def _sliced(self, span: slice) -> Dataset:
-        start, step, count = _bounds(span, reindex.indexable_size(self._plan, "Slicing"))
+        start, step, count = _bounds(span, reindex.indexable_size(self._indexed, "Slicing"))
         if step == 1:
             return self._picked(_run, start, count)
         return self._picked(reindex.Slice, start, step, count)
@@ -114,7 +121,7 @@ class AccessMethods(DatasetBase):
         >>> handle.size, handle.get(10**14), handle.element_spec
         (1000000000000000, np.int64(100000000000000), Spec(shape=(), dtype=int64))
         """
-        return Materialized(self._plan, arguments.integer("epoch", epoch, 0))
+        return Materialized(self._indexed, arguments.integer("epoch", epoch, 0))
 
     def concatenate(self, dataset: Dataset, *datasets: Dataset, name: str | None = None) -> Dataset:
         """Goes on with the elements of one or more other datasets.
@@ -138,7 +145,7 @@ class AccessMethods(DatasetBase):
         >>> list(hr.Dataset.from_list([*"abcde"]).global_shuffle(seed=0))
         ['e', 'a', 'd', 'c', 'b']
         """
-        reindex.finite_size(self._plan, "`global_shuffle`")
+        reindex.finite_size(self._indexed, "`global_shuffle`")
         reshuffle = arguments.flag("reshuffle_each_iteration", reshuffle_each_iteration, True)
         seeds = Randomness(arguments.seed(seed))
         return self._reindexed(reindex.GlobalShuffle, seeds, reshuffle, name=name)
@@ -160,8 +167,8 @@ class AccessMethods(DatasetBase):
         >>> len(train), len(test), set(train) & set(test)
         (8, 2, set())
         """
-        spans = pairwise(_boundaries(fractions, reindex.finite_size(self._plan, "`split`")))
-        reindex.refuse_changing_order(self._plan)
+        spans = pairwise(_boundaries(fractions, reindex.finite_size(self._indexed, "`split`")))
+        reindex.refuse_changing_order(self._indexed)
         seed = arguments.integer("seed", seed)
         if arguments.flag("shuffle", shuffle):
             return tuple(self._reindexed(reindex.Split, seed, *span, name=name) for span in spans)
@@ -182,7 +189,7 @@ class AccessMethods(DatasetBase):
         >>> list(hr.Dataset.from_list([*"abc"]).sample(4, weights=[0, 1, 0], seed=0))
         ['b', 'b', 'b', 'b']
         """
-        size = reindex.finite_size(self._plan, "`sample`")
+        size = reindex.finite_size(self._indexed, "`sample`")
         count = arguments.integer("num_samples", num_samples, 0, 2**64 - 1)
         checked = None if weights is None else checked_weights("weights", weights, size)
         replacement = arguments.flag("replacement", replacement)

@@ -1,6 +1,6 @@
 """Finds the lines of a file."""
 
-from codecs import BOM_UTF8
+from codecs import BOM_UTF8, utf_8_decode
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -12,11 +12,19 @@ from headrace.formats.streams import Stream
 
 def is_text(head: bytes) -> bool:
     """For `Stream`: whether a file's first bytes are printable, which compressed ones are not."""
-    return head.isascii() and head.translate(None, b"\t\r\n").decode().isprintable()
+    try:
+        return utf_8_decode(head.translate(None, b"\t\r\n"), None, False)[0].isprintable()
+    except UnicodeDecodeError:
+        return False
 
 
 def line_boundaries(
-    file: BinaryIO, compression: str | None, *, skip_blank: bool = False, skip_bom: bool = True
+    file: BinaryIO,
+    compression: str | None,
+    *,
+    skip_blank: bool = False,
+    skip_bom: bool = True,
+    line_break: str = "\n",
 ) -> Iterator[Numbers]:
     """`SpanFormat.boundaries` for one element on each line, which keeps its line break, if any.
 
@@ -31,14 +39,14 @@ def line_boundaries(
     begun = False  # Whether the line that is still open counts already.
     while count := stream.read_into(buffer.data):
         data = buffer[:count]
-        ends = np.flatnonzero(data == ord("\n")) + 1
+        ends = np.flatnonzero(data == ord(line_break)) + 1
         if skip_blank:
             # The last stretch is the open line. It may be empty, hence the added entry.
             solid = np.logical_or.reduceat(np.append(data > ord(" "), False), np.append(0, ends))
             solid[0] |= begun
             ends, begun = ends[solid[:-1]], bool(solid[-1])
         else:
-            begun = data[-1] != ord("\n")
+            begun = data[-1] != ord(line_break)
         yield ends + (stream.offset - count)
     if begun:
         yield np.array([stream.offset])

@@ -12,6 +12,9 @@ from headrace.core.errors import FailedPreconditionError
 FIRST_BLOCK_BYTES = 256 * 1024
 BLOCK_BYTES = 1024 * 1024
 
+MAX_RECORD_BYTES = 2**31 - 1
+"""Also the most that a protobuf message may have."""
+
 Bookmark = dict[str, Any]
 """Plain values from which a format can go on reading a file. An empty one is the start."""
 

@@ -43,12 +43,12 @@ class SpanTable(Table):
 
 class _IndexedTable(SpanTable):
     def __init__(self, index: Index) -> None:
-        self._starts, self._ends = index.boundaries[:-1], index.boundaries[1:]
-        self.size = len(self._starts)
+        self._boundaries = index.boundaries
+        self.size = len(index.boundaries) - 1
         self.intact = not index.damaged
 
     def spans(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
-        return self._starts[numbers], self._ends[numbers]
+        return self._boundaries.take(numbers), self._boundaries[1:].take(numbers)
 
 
 class SpanFormat(Format):

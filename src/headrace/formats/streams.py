@@ -1,42 +1,19 @@
 """A file's bytes from any offset on, decompressed if need be."""
 
-import zlib
 from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-from isal import igzip_lib
-
-from headrace.core import arguments
 from headrace.core.errors import DataLossError, FailedPreconditionError
+from headrace.formats.compression import codec, recognize
+from headrace.formats.compression import compression_type as compression_type
 from headrace.formats.files import size_of
 
 _INPUT_BYTES = 128 * 1024
 _OUTPUT_BYTES = 1024 * 1024
 
-SYNC_FLUSH = zlib.Z_SYNC_FLUSH
 
-_WINDOW_BITS = {"GZIP": 31, "ZLIB": 15}
-_ISAL_ERROR: Any = igzip_lib.IsalError  # Its stub does not say that it is an exception.
-_ISAL_FLAGS = {"GZIP": igzip_lib.DECOMP_GZIP, "ZLIB": igzip_lib.DECOMP_ZLIB}
-
-
-def compression_type(value: Any) -> str | None:
-    """Checks the argument of that name. None means to recognize it, and "" no compression."""
-    name = value.upper() if isinstance(value, str) else value
-    return arguments.choice("compression_type", name, (None, "", *_WINDOW_BITS))
-
-
-def recognize(head: bytes) -> str:
-    """The compression that a file's first bytes announce."""
-    if head.startswith(b"\x1f\x8b\x08"):
-        return "GZIP"
-    if len(head) > 1 and head[0] & 0x8F == 0x08 and int.from_bytes(head[:2]) % 31 == 0:
-        return "ZLIB"
-    return ""
-
-
-def compressor(compression: str) -> Any:
-    return zlib.compressobj(wbits=_WINDOW_BITS[compression])
+class _UndecodableError(Exception):
+    pass
 
 
 class Stream:
@@ -71,9 +48,18 @@ class Stream:
         if self._compression:
             raise FailedPreconditionError(f"it is compressed with {self._compression}")
 
+    def peek(self, count: int) -> bytes:
+        """The first bytes of an unread stream. Compressed data may give fewer than it has."""
+        if self._pieces is None:
+            head = self._file.read(count)
+            self._file.seek(0)
+            return head
+        self._piece = self._piece or memoryview(next(self._pieces, b""))
+        return self._piece[:count].tobytes()
+
     def skip_to(self, offset: int) -> None:
         if self._pieces is None:
-            self.offset = self._file.seek(offset)
+            self.offset = self._file.seek(min(offset, self._file_size))
             return
         scratch = memoryview(bytearray(min(offset, _OUTPUT_BYTES)))
         while self.offset < offset and self.read_into(scratch[: offset - self.offset]):
@@ -112,7 +98,7 @@ class Stream:
             for piece in self._decompress(careful_from=None):
                 given += len(piece)
                 yield piece
-        except _ISAL_ERROR:
+        except _UndecodableError:
             # The call that failed took its output with it. Go again, and approach byte by byte.
             careful_from = self._file.tell() - 2 * _INPUT_BYTES
             try:
@@ -120,20 +106,23 @@ class Stream:
                     if len(piece) > given:
                         yield piece[given:]
                     given = max(given - len(piece), 0)
-            except _ISAL_ERROR as error:
+            except _UndecodableError as error:
                 raise DataLossError(f"the {self._compression} data is damaged ({error})") from None
 
     def _decompress(self, careful_from: int | None) -> Iterator[bytes]:
         """Yields non-empty pieces. Several compressed streams may follow one another."""
         self._file.seek(0)
-        decompressor = None
+        decompressor, method = None, codec(self._compression)
         for data in self._inputs(careful_from):
             while True:
                 if decompressor is None:
                     if not (data := data.lstrip(b"\0")):  # Archivers pad with zeros.
                         break
-                    decompressor = igzip_lib.IgzipDecompressor(_ISAL_FLAGS[self._compression])
-                piece, data = decompressor.decompress(data, _OUTPUT_BYTES), b""
+                    decompressor = method.decompressor()
+                try:
+                    piece, data = decompressor.decompress(data, _OUTPUT_BYTES), b""
+                except method.error as error:
+                    raise _UndecodableError(error) from None
                 if piece:
                     yield piece
                 if decompressor.eof:

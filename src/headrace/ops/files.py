@@ -14,6 +14,7 @@ from headrace.core.scope import Scope
 from headrace.core.stage import Context, Cursor, Stage, State
 from headrace.formats.files import as_name, content_digest, open_file
 from headrace.formats.reader import Block, Bookmark, Format
+from headrace.formats.remote.file import RemoteFile
 from headrace.ops.interleave import Interleave
 from headrace.ops.sources import FileNames
 from headrace.runtime.fanout import map_at_once
@@ -98,7 +99,7 @@ class ReadFile(Node):
 def refuse_changed_file(name: str, digest: bytes) -> None:
     try:
         problem = None if content_digest(name) == digest else "has changed"
-    except OSError as error:
+    except (Error, OSError) as error:
         problem = f"cannot be read ({error})"
     if problem:
         raise FailedPreconditionError(f"The checkpoint was saved from {name}, which {problem}.")
@@ -157,7 +158,7 @@ class _FileCursor(Cursor[ReadFile]):
                 self._file = open_file(node.file)
                 self._blocks = node.format.blocks(self._file, node.file, self._start)
             block = next(self._blocks, None)
-        except OSError as error:
+        except (Error, OSError) as error:
             error.add_note(f"While reading {node.file}.")
             block = Block(failed(Failure(error, from_reader=True)), {}, last=True)
         if block is None or block.last or self.context.cancelled:
@@ -185,6 +186,10 @@ class _FileCursor(Cursor[ReadFile]):
         self._block = Block(EMPTY, self._start)
         if self._digest is not None:
             refuse_changed_file(self.node.file, self._digest)
+
+    def cancel(self) -> None:
+        if isinstance(self._file, RemoteFile):  # A read may be waiting for the network.
+            self._file.close()
 
     def close(self, deadline: float) -> None:
         # A read that outlasts the deadline closes the file itself.

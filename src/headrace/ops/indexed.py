@@ -26,6 +26,7 @@ from headrace.formats.ranges import RangeReader
 from headrace.formats.reader import Numbers
 from headrace.formats.spans import Places, SpanFormat
 from headrace.ops.files import ReaderInput, ReadFiles
+from headrace.runtime.fanout import map_at_once
 
 _MAPPED_FILES = 16384
 """A quarter of the maps that Linux allows a process by default."""
@@ -162,6 +163,7 @@ class _IndexedCursor(IndexedCursor[IndexedFiles]):
         super().__init__(node, context)
         entries = self._entries = node.entries
         self._names = object_array([entry.name for entry in entries])
+        self._remote = not all(map(files.is_local, self._names))
         self._reader = lru_cache(_MAPPED_FILES)(lambda file: RangeReader(*entries[file][:2]))
 
     def gather(self, positions: Positions) -> Chunk:
@@ -197,8 +199,12 @@ class _IndexedCursor(IndexedCursor[IndexedFiles]):
             starts[part], ends[part] = table.spans(numbers[part])
         splits = splits_from(ends - starts)
         data = np.empty(splits[-1], np.uint8)
-        for file, part in groups:
+
+        def read(group: tuple[int, slice]) -> None:
+            file, part = group
             self._reader(file).read(starts[part], ends[part], data, splits[part])
+
+        map_at_once(read, groups) if self._remote else list(map(read, groups))
         return Blobs.from_splits(data, splits), starts
 
     def _gathered(self, file: int, numbers: Numbers) -> Chunk:

@@ -34,6 +34,8 @@ def indexable_size(plan: Node, action: str) -> int | float:
     while blocked := [source for source in plan.inputs if not source.random_access]:
         plan = blocked[0]
     advice = "Use `global_shuffle` in its place." if plan.kind == "shuffle" else ""
+    if advice and plan.inputs[0].kind == "list_files":
+        advice = "Give `list_files` `shuffle=False`, or give a reader the pattern itself."
     raise FailedPreconditionError(
         f"{action} needs random access, but stage {plan} can only be read in order. "
         + (advice or ("Move that stage later." if plan.inputs else "Iterate over it instead."))

@@ -11,6 +11,9 @@ from headrace.formats import files
 from headrace.formats.reader import Format
 from headrace.ops.files import ReaderInput, ReadFile, ReadFiles
 
+_REMOTE_FILES_AHEAD = 4
+"""So many files are begun before their turn, since a first answer takes a store a while."""
+
 
 def _read_file(form: Format, name: Any) -> Node:
     return ReadFile(files.as_name(name), form)
@@ -25,12 +28,14 @@ def file_reader(filenames: Any, form: Format, num_parallel_reads: Any, name: str
     cycle = None
     if num_parallel_reads is not None:
         cycle = cycle_length_of("num_parallel_reads", num_parallel_reads)
+    remote = any(not files.is_local(file) for node in source.walk() for file in node.files)
+    early = max(cycle or 0, _REMOTE_FILES_AHEAD) if remote and source.silent else cycle
     return ReadFiles(
         source,
         partial(_read_file, form),
         cycle_length=cycle or 1,
-        parallelism=cycle,
-        prefetch_input_elements=cycle,
+        parallelism=cycle or (early and 1),
+        prefetch_input_elements=early,
         format=form,
         name=name,
     )

@@ -3,15 +3,14 @@
 import os
 import weakref
 from types import TracebackType
-from typing import Any, BinaryIO, Self
+from typing import BinaryIO, Self
 
 import numpy as np
 
 from headrace.core.errors import FailedPreconditionError, InvalidArgumentError
-from headrace.formats import streams
+from headrace.formats import compression as codecs
 from headrace.formats.files import as_name, open_file
-from headrace.formats.reader import BLOCK_BYTES
-from headrace.formats.tfrecord.reading import MAX_RECORD_BYTES
+from headrace.formats.reader import BLOCK_BYTES, MAX_RECORD_BYTES
 
 
 class _Sink:
@@ -23,7 +22,7 @@ class _Sink:
 
         self._kernels = kernels
         self._file = file
-        self._compressor: Any = streams.compressor(compression) if compression else None
+        self._compressor = codecs.Compressor(compression) if compression else None
         self._process = os.getpid()
         self._records: list[bytes] = []
         self._size = 0
@@ -47,7 +46,7 @@ class _Sink:
     def flush(self) -> None:
         self._drain()
         if self._compressor:
-            self._file.write(self._compressor.flush(streams.SYNC_FLUSH))
+            self._file.write(self._compressor.flush())
         self._file.flush()
 
     def close(self) -> None:
@@ -56,11 +55,11 @@ class _Sink:
         with self._file:
             self._drain()
             if self._compressor:
-                self._file.write(self._compressor.flush())
+                self._file.write(self._compressor.finish())
 
 
 class TFRecordWriter:
-    """Writes records to a TFRecord file. `options` is "GZIP", "ZLIB" or None.
+    """Writes records to a TFRecord file. `options` names a compression, such as "GZIP".
 
     >>> with TFRecordWriter(tmp_path / "data.tfrecord") as writer:
     ...     writer.write(b"abc")
@@ -76,7 +75,7 @@ class TFRecordWriter:
         compression_type: str | None = None,
     ) -> None:
         """`compression_type` is another name for `options`, to match the readers."""
-        compression = streams.compression_type(options or compression_type)
+        compression = codecs.compression_type(options or compression_type)
         self._name = as_name(path)
         self._sink = _Sink(open_file(self._name, "wb"), compression)
         self._close = weakref.finalize(self, self._sink.close)

@@ -1,0 +1,163 @@
+"""One remote file's bytes by range, with retries."""
+
+import os
+import threading
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from errno import EBUSY
+from typing import Any
+
+from headrace.core.errors import DataLossError, Error, InvalidArgumentError, NotFoundError
+from headrace.formats.remote.urls import scrubbed
+
+RETRIES_VARIABLE = "HEADRACE_RETRIES"
+DEFAULT_RETRIES = 6
+
+_FIRST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 10.0
+_VERSION_KEYS = ("etag", "generation", "lastmodified", "last-modified", "last_modified", "mtime")
+_CHANGED = "the file changed while it was being read"
+
+_locks: dict[tuple[int, str], threading.RLock] = {}
+
+Pieces = Generator[bytes, None, None]
+
+
+class RemoteError(Error, OSError):
+    """A store refused a request, or kept failing."""
+
+
+class AccessError(RemoteError, PermissionError):
+    """A store refused the credentials."""
+
+
+def _retries() -> int:
+    value = os.environ.get(RETRIES_VARIABLE) or str(DEFAULT_RETRIES)
+    if not value.isdecimal():
+        raise InvalidArgumentError(f"{RETRIES_VARIABLE} must be a whole number, not {value!r}.")
+    return int(value)
+
+
+def translated(error: Exception, name: str) -> Exception | None:
+    """The exception to raise in place of a library's, or None if another try may succeed.
+
+    Raise it outside the `except` block, so that it has no link to one that may hold a secret.
+    """
+    if isinstance(error, Error):
+        return error
+    if isinstance(error, FileNotFoundError):
+        return NotFoundError(f"{name} does not exist.")
+    if isinstance(error, OSError) and error.errno == EBUSY:  # How s3fs reports another ETag.
+        return DataLossError(_CHANGED)
+    message = f"Cannot reach {name}: {scrubbed(error, name)}."
+    if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
+        return AccessError(message)
+    return RemoteError(message) if isinstance(error, ValueError | IsADirectoryError) else None
+
+
+def retried(
+    name: str,
+    attempt: Callable[[], Iterator[Any]],
+    stop: threading.Event | None = None,
+) -> Generator[Any, None, None]:
+    """Yields from `attempt()`, which goes on where the last failed. Progress renews the tries."""
+    stop, failures = stop or threading.Event(), 0
+    while not stop.is_set():
+        try:
+            for item in attempt():
+                failures = 0
+                yield item
+            return
+        except Exception as error:
+            final, cause = translated(error, name), scrubbed(error, name)
+        failures += 1
+        if final or failures > _retries():
+            raise final or RemoteError(f"Cannot reach {name} in {failures} tries: {cause}.")
+        stop.wait(min(_FIRST_PAUSE_SECONDS * 2 ** (failures - 1), _LONGEST_PAUSE_SECONDS))
+    raise RemoteError(f"{name} was closed.")
+
+
+class Store:
+    """Reads through any fsspec file system. Threads may share it.
+
+    The first answer fixes `size` and `version`, and any later one must agree.
+    """
+
+    def __init__(self, name: str, system: Any, path: str) -> None:
+        self.name = name
+        self.size: int | None = None
+        self.version: str | None = None
+        self.ranged = True
+        """False if the server can only send the file from its start."""
+
+        self._system = system
+        self._path = path
+        self._closed = threading.Event()
+        self._handles: list[Any] = []
+
+    def read(self, start: int, stop: int) -> bytes:
+        return b"".join(self.pieces(start, stop))
+
+    def pieces(self, start: int, stop: int) -> Pieces:
+        """The bytes of a range, up to the file's end. A dropped request resumes at its offset."""
+
+        def attempt() -> Iterator[bytes]:
+            nonlocal start
+            while True:
+                asked_from = start
+                with closing(self._request(start, stop)) as answer:
+                    for piece in answer:
+                        start += len(piece)
+                        yield piece
+                if self.size is None or start >= min(stop, self.size):
+                    return
+                if start == asked_from:
+                    raise ConnectionError(f"no data came for byte {start}")
+
+        return retried(self.name, attempt, self._closed)
+
+    def close(self) -> None:
+        """Any thread may call it, to end the reads that are under way."""
+        self._closed.set()
+        with suppress(IndexError):
+            while True:
+                self._handles.pop().close()
+
+    def _request(self, start: int, stop: int) -> Pieces:
+        """Yields non-empty pieces of a range. It may end early."""
+        with self._turn():
+            try:
+                handle = self._handles.pop()
+            except IndexError:
+                handle = self._open()
+            handle.seek(start)
+            data = handle.read(max(min(stop, self.size or 0) - start, 0))
+        self._handles.append(handle)
+        if self._closed.is_set():
+            self.close()
+        if data:
+            yield data
+
+    def _open(self) -> Any:
+        system = self._system
+        system.invalidate_cache(self._path)
+        # This reader does its own reading ahead.
+        handle = system.open(
+            self._path, "rb", **{"cache_type": "none"} if system.async_impl else {}
+        )
+        self._identify(handle.seek(0, os.SEEK_END), getattr(handle, "details", {}))
+        return handle
+
+    def _turn(self) -> AbstractContextManager[Any]:
+        """Only the asynchronous file systems are safe for several threads at once."""
+        if self._system.async_impl:
+            return nullcontext()
+        return _locks.setdefault((os.getpid(), type(self._system).__name__), threading.RLock())
+
+    def _identify(self, size: int | None, details: Mapping[str, Any]) -> None:
+        found = {key.lower(): str(value) for key, value in details.items() if value}
+        version = next((found[key] for key in _VERSION_KEYS if key in found), "")
+        if self.version is None:
+            self.size, self.version = size, version
+        elif version != self.version or size not in (None, self.size):
+            raise DataLossError(_CHANGED)

@@ -1,0 +1,195 @@
+"""Reads text files line by line."""
+
+import codecs
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from headrace.core.chunks import Blobs, Chunk, Failure, Rows, with_failures
+from headrace.core.errors import FailedPreconditionError, InvalidArgumentError
+from headrace.core.spec import Spec
+from headrace.formats.lines import is_text, line_boundaries
+from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Numbers
+from headrace.formats.scanner import Scanner, within_limit
+from headrace.formats.spans import Places, SpanFormat
+from headrace.formats.streams import Stream
+
+MAX_LINE_BYTES = 2**28
+
+_HEAD_BYTES = 64 * 1024
+_BOM = "\ufeff"
+# The mark of UTF-32 starts with that of UTF-16, so it comes first.
+_MARKED = ("utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
+_WIDE = ("utf-16", "utf-32")
+
+
+def text_encoding(value: Any) -> str | None:
+    """Checks the argument `encoding`, and gives the codec's own name."""
+    if value is None:
+        return None
+    try:
+        name = codecs.lookup(value).name.removesuffix("-sig")
+        if name.startswith(_WIDE) or "\r\n".encode(name) == b"\r\n":
+            return name
+    except (LookupError, TypeError, UnicodeError):
+        pass
+    raise InvalidArgumentError(
+        f'`encoding` must be None or an encoding of ASCII or Unicode, such as "utf-8", "cp1252" '
+        f'or "utf-16", not {value!r}.'
+    )
+
+
+class _Dialect(NamedTuple):
+    """What the start of a file says about its lines."""
+
+    encoding: str | None
+    """With its byte order."""
+
+    start: int
+    line_break: str
+
+    @staticmethod
+    def of(stream: Stream, encoding: str | None, name: str) -> "_Dialect":
+        head, start = stream.peek(_HEAD_BYTES), 0
+        if encoding:
+            found = next((e for e in _MARKED if head.startswith(_BOM.encode(e))), None)
+            start = len(_BOM.encode(found)) if found else 0
+            found = found or (None if encoding.startswith(_WIDE) else _unmarked_utf16(head))
+            if found and not found.startswith(encoding):
+                advice = found[:6] if start else found
+                raise InvalidArgumentError(
+                    f'{name} is not {encoding} text, but {advice}. Pass `encoding="{advice}"`.'
+                )
+            encoding = found or (f"{encoding}-le" if encoding in _WIDE else encoding)
+        text = head.decode(encoding or "latin-1", "replace")
+        return _Dialect(encoding, start, "\r" if "\r" in text[:-1] and "\n" not in text else "\n")
+
+    def encode(self, text: str) -> bytes:
+        return text.encode(self.encoding or "ascii")
+
+
+def _unmarked_utf16(head: bytes) -> str | None:
+    """Such text passes for UTF-8 if it is Latin, but every other byte is a zero."""
+    even, odd = head[:32:2], head[1:32:2]
+    for encoding, letters, zeros in ("utf-16-le", even, odd), ("utf-16-be", odd, even):
+        if len(zeros) > 2 and all(letters) and not any(zeros):
+            return encoding
+    return None
+
+
+def _split(data: Any, encoding: str | None, line_break: str) -> list[Any]:
+    """The lines of a buffer. The last one may lack its line break."""
+    text: Any = bytes(data) if encoding is None else str(data, encoding)
+    cr, crlf, end = (mark if encoding else mark.encode() for mark in ("\r", "\r\n", line_break))
+    if line_break == "\n" and cr in text:
+        text = text.replace(crlf, end)
+    lines: list[Any] = text.split(end)
+    if last := lines.pop():
+        lines.append(last.removesuffix(cr))
+    return lines
+
+
+def _decode_each(spans: Blobs, encoding: str | None, place: Callable[[int], str]) -> Chunk:
+    """One line for each span, or a failure if it is not in the encoding."""
+    lines: list[Any] = []
+    failures = {}
+    for slot, data in enumerate(spans.rows()):
+        try:
+            lines += _split(data, encoding, "\n")
+        except UnicodeDecodeError as error:
+            message = (
+                f"Cannot read {place(slot)} as {encoding}: {error.reason} at its byte "
+                f"{error.start + 1} ({data[error.start : error.end]!r}). Pass the file's "
+                '`encoding`, such as "cp1252", or None for bytes.'
+            )
+            failures[slot] = Failure(InvalidArgumentError(message))
+    return with_failures(Rows(lines), failures)
+
+
+@dataclass(frozen=True)
+class TextFormat(SpanFormat):
+    kind = "TextLineDataset"
+
+    encoding: str | None = "utf-8"
+    compression: str | None = None
+    block_bytes: int = BLOCK_BYTES
+
+    @property
+    def index_key(self) -> str:
+        return f"{self.kind} {self.encoding} {self.compression}"
+
+    def specs(self) -> Spec:
+        return Spec((), str if self.encoding else bytes)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"encoding": self.encoding}
+
+    def blocks(self, file: BinaryIO, name: str, start: Bookmark) -> Iterator[Block]:
+        stream = Stream(file, self.compression, is_text)
+        return _Scanner(self.encoding, stream, name, start).blocks(self.block_bytes)
+
+    def boundaries(self, file: BinaryIO, name: str) -> Iterator[Numbers]:
+        if self.encoding and self.encoding.startswith(_WIDE):
+            raise FailedPreconditionError(f"{self.encoding} text has no index")
+        stream = Stream(file, self.compression, is_text)
+        stream.refuse_compression()
+        dialect = _Dialect.of(stream, self.encoding, name)
+        return line_boundaries(
+            file, "", skip_bom=bool(dialect.start), line_break=dialect.line_break
+        )
+
+    def decode(self, spans: Blobs, places: Places) -> Chunk:
+        if (spans.values[spans.ends - 1] == ord("\n")).all():
+            try:
+                lines = _split(spans.values, self.encoding, "\n")
+                if len(lines) == spans.length:
+                    return Rows(lines)
+            except UnicodeDecodeError:
+                pass
+        return _decode_each(
+            spans, self.encoding, lambda at: f"line {places.numbers[at] + 1} of {places.files[at]}"
+        )
+
+
+class _Scanner(Scanner):
+    def __init__(self, encoding: str | None, stream: Stream, name: str, start: Bookmark) -> None:
+        super().__init__(stream, name, start)
+        self._dialect = _Dialect(encoding, 0, "\n")
+
+    def begin(self) -> None:
+        self._dialect = _Dialect.of(self.stream, self._dialect.encoding, self.name)
+        self.offset = self.offset or self._dialect.start
+        super().begin()
+
+    def subject(self) -> str:
+        return f"line {self.number + 1}"
+
+    def scan(self) -> Iterator[Block]:
+        # Lines are mostly short, so the last break is first looked for near the end.
+        for start in max(len(self.data) - 4096, 0) & ~3, 0:
+            if len(ends := self._line_ends(start, len(self.data))):
+                yield self._take(int(ends[-1]))
+                break
+        within_limit(len(self.data), MAX_LINE_BYTES)
+
+    def finish(self) -> Iterator[Block]:
+        if len(self.data):
+            yield self._take(len(self.data))
+
+    def _line_ends(self, start: int, stop: int) -> Numbers:
+        mark = self._dialect.encode(self._dialect.line_break)
+        width = len(mark)
+        units = self.data[start : stop - stop % width].view(f"u{width}")
+        return (np.flatnonzero(units == np.frombuffer(mark, units.dtype)) + 1) * width + start
+
+    def _take(self, size: int) -> Block:
+        encoding, _, line_break = self._dialect
+        try:
+            lines: Chunk = Rows(_split(self.data[:size], encoding, line_break))
+        except UnicodeDecodeError:
+            spans = Blobs.from_splits(self.data, np.union1d([0, size], self._line_ends(0, size)))
+            first = self.number + 1
+            lines = _decode_each(spans, encoding, lambda at: f"line {first + at} of {self.name}")
+        return self.advance(lines, size)
