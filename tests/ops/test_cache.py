@@ -139,8 +139,3 @@ def test_a_profile_shows_one_cache_in_every_pass():
     list(iterator)
     counts = [(stage.kind, stage.elements) for stage in iterator.profile().stages]
     assert counts == [("repeat", 10), ("cache", 10), ("range", 5)]
-
-
-def test_a_file_name_is_refused(tmp_path):
-    with pytest.raises(hr.InvalidArgumentError, match="in memory"):
-        hr.Dataset.range(1).cache(tmp_path / "cache")

@@ -1,4 +1,4 @@
-"""Turns saved state into plain data and back, without pickle unless the caller allows it.
+"""Turns state and elements into plain data and back, without pickle unless the caller allows it.
 
 Plain data is what MessagePack holds: None, booleans, 64-bit numbers, text, bytes and lists. Every
 list is tagged by its first item, and the tags are part of the stored format.
@@ -13,11 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from headrace.core import chunks
 from headrace.core.errors import Error, FailedPreconditionError
 from headrace.core.ownership import is_instance_of
 from headrace.core.ragged import Ragged
+from headrace.core.spec import Spec
 from headrace.core.stacking import object_array
 from headrace.core.structure import Layout
 
@@ -51,10 +53,17 @@ def _tag_of(value: Any, table: dict[str, Any]) -> str | None:
     return next((tag for tag, kind in table.items() if type(value) is kind), None)
 
 
+def tensor_parts(tensor: Any) -> tuple[Any, ...]:
+    """The dtype, shape and bytes of a dense torch tensor on the CPU."""
+    raw = tensor.detach().reshape(-1).contiguous().view(sys.modules["torch"].uint8)
+    return str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape), raw.numpy()
+
+
 class Encoder:
-    def __init__(self, allow_pickle: bool) -> None:
+    def __init__(self, allow_pickle: bool, owner: object = None) -> None:
         self._allow_pickle = allow_pickle
-        self._owner: object = None
+        self._owner = owner
+        self.has_pickled = False
 
     def encode(self, value: Any, owner: object = None) -> Any:
         """`owner` is the stage to name if a value cannot be saved."""
@@ -101,7 +110,7 @@ class Encoder:
             if value.dtype == object:
                 return "objects", value.shape, value.ravel().tolist()
             if not value.dtype.hasobject and value.dtype.isbuiltin != 2:
-                dtype = np.lib.format.dtype_to_descr(value.dtype)
+                dtype = dtype_to_descr(value.dtype)
                 return "ndarray", dtype, value.shape, value.tobytes()
         if isinstance(value, Ragged):
             return "ragged", value.values, value.row_splits
@@ -117,9 +126,9 @@ class Encoder:
         if is_instance_of(value, "scipy.sparse", "coo_array"):
             return "coo", value.data, value.coords, value.shape
         if is_instance_of(value, "torch", "Tensor") and value.is_cpu and not value.is_sparse:
-            raw = value.detach().reshape(-1).contiguous().view(sys.modules["torch"].uint8)
-            dtype_name = str(value.dtype).removeprefix("torch.")
-            return "tensor", dtype_name, tuple(value.shape), raw.numpy()
+            return "tensor", *tensor_parts(value)
+        if isinstance(value, Spec):
+            return "spec", value.shape, dtype_to_descr(np.dtype(value.dtype)), value.observed
         for tag, parts_of in _REGISTERED.items():
             if (parts := parts_of(value)) is not None:
                 return tag, *parts
@@ -146,9 +155,10 @@ class Encoder:
         problem = f"Cannot save the {type(value).__qualname__} that stage {self._owner} holds"
         if not self._allow_pickle:
             raise FailedPreconditionError(
-                f"{problem} without pickle. Pass `allow_pickle=True` both to save and to restore, "
-                "or turn it into arrays, numbers, bytes or text before it is buffered."
+                f"{problem} without pickle. Pass `allow_pickle=True` both to write and to read, "
+                "or turn it into arrays, numbers, bytes or text before that stage."
             )
+        self.has_pickled = True
         try:
             return pickle.dumps(value)
         except Exception as error:
@@ -162,7 +172,7 @@ def decode(data: Any, allow_pickle: bool) -> Any:
     if tag == "pickle":
         if not allow_pickle:
             raise FailedPreconditionError(
-                "The checkpoint holds pickled objects, and loading them can run any code. "
+                "The saved data holds pickled objects, and loading them can run any code. "
                 "Pass `allow_pickle=True` if you trust it."
             )
         return pickle.loads(parts[0])
@@ -183,7 +193,7 @@ def _named_tuple(module: str, name: str, fields: tuple[str, ...], *values: Any) 
 
 
 def _ndarray(dtype: Any, shape: tuple[int, ...], raw: bytes) -> Any:
-    dtype = np.lib.format.descr_to_dtype(dtype)
+    dtype = descr_to_dtype(dtype)
     if not raw and not math.prod(shape) * dtype.itemsize:
         return np.empty(shape, dtype)
     return np.frombuffer(raw, dtype).reshape(shape).copy()
@@ -250,6 +260,7 @@ _DECODERS: dict[str, Callable[..., Any]] = {
     "record batches": chunks.RecordBatches,
     "rows": chunks.Rows,
     "scalar": lambda array: array[()],
+    "spec": lambda shape, dtype, observed: Spec(shape, descr_to_dtype(dtype), observed=observed),
     "str": lambda raw: raw.decode(errors="surrogatepass"),
     "tensor": _tensor,
 }

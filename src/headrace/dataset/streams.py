@@ -12,7 +12,6 @@ from headrace.core.seeds import Randomness
 from headrace.core.spec import checked_specs
 from headrace.dataset.base import DatasetBase, wrap
 from headrace.dataset.results import INFINITE_CARDINALITY, state_rules
-from headrace.ops.cache import Cache, Store
 from headrace.ops.checks import AssertCardinality, EnsureSpec
 from headrace.ops.draws import checked_weights
 from headrace.ops.enumerate import Enumerate
@@ -143,17 +142,3 @@ class StreamMethods(DatasetBase):
         if not isinstance(mask_key, str):
             raise InvalidArgumentError(f"`mask_key` must be a string, not {mask_key!r}.")
         return wrap(PadToCardinality(self._plan, count, mask_key, name=name))
-
-    def cache(self, filename: str = "", name: str | None = None) -> Dataset:
-        """Keeps the first complete pass in memory, and gives copies of it from then on.
-
-        >>> noise = hr.Dataset.range(3).map(lambda x: np.random.random()).cache()
-        >>> list(noise) == list(noise)
-        True
-        """
-        if filename != "":
-            raise InvalidArgumentError(
-                f"`cache` keeps elements in memory, and cannot write them to {filename!r}. "
-                "Leave out `filename`."
-            )
-        return wrap(Cache(self._plan, Store(), name=name))

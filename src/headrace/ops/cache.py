@@ -6,8 +6,10 @@ depended on in the pass that filled the cache, so that a new process can run tha
 
 import copy
 from bisect import bisect_right
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from itertools import accumulate
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from headrace.core.chunks import END, Chunk, Failure, Rows, concat, failed, with_failures
 from headrace.core.errors import FailedPreconditionError
@@ -71,25 +73,24 @@ class _ContentsCursor(IndexedCursor[_Contents]):
         return _with_replicas(chunk)
 
 
-class _Collector:
-    """Gathers a pass into pieces of about one request each."""
+class Collector:
+    """Gathers a pass into pieces of about one request each, and hands each to `keep`."""
 
-    def __init__(self, source: Stage) -> None:
+    def __init__(self, source: Stage, keep: Callable[[Chunk], None]) -> None:
         self._meter = source.meter
-        self._pieces: list[Chunk] = []
-        self._starts = [0]
+        self._keep = keep
         self._recent: list[Chunk] = []
         self._rows: list[Any] = []  # These came one at a time, after `_recent`.
-        self.count = 0
+        self._count = 0
 
     def add(self, chunk: Chunk) -> Chunk:
         """Keeps the chunk, and lends it back."""
         chunk = detached(chunk)
         self._end_rows()
         self._recent.append(_with_replicas(chunk))
-        self.count += chunk.length
-        if self.count - self._starts[-1] >= self._meter.request_limit:
-            self._end_piece()
+        self._count += chunk.length
+        if self._count >= self._meter.request_limit:
+            self.flush()
         return chunk.lend()
 
     def add_one(self, element: Any) -> Any:
@@ -98,36 +99,31 @@ class _Collector:
             self.add(failed(element))
             return element
         self._rows.append(element)
-        self.count += 1
+        self._count += 1
         return clone(element)
 
-    def contents(self, node: Node) -> _Contents:
+    def flush(self) -> None:
         self._end_rows()
-        self._end_piece()
-        return _Contents(self._pieces, self._starts, site=node.site)
+        recent, self._recent, self._count = self._recent, [], 0
+        if recent:
+            self._keep(concat(recent).lend())
 
     def _end_rows(self) -> None:
         if self._rows:
             self._recent.append(Rows(self._rows))
             self._rows = []
 
-    def _end_piece(self) -> None:
-        if self._recent:
-            self._pieces.append(concat(self._recent).lend())
-            self._starts.append(self.count)
-            self._recent = []
 
-
-class _Filled(NamedTuple):
+class Filled(NamedTuple):
     origin: Origin
-    contents: _Contents | None
+    contents: Node | None
     """None if the pass was completed before a checkpoint, and must be run again."""
 
 
 class Store:
     """What all the runs of one cache share. `filled` is only ever replaced whole."""
 
-    filled: _Filled | None = None
+    filled: Filled | None = None
 
 
 @frozen
@@ -145,20 +141,24 @@ class Cache(Unary):
         """Running ahead could complete a pass that the consumer abandons."""
         return False
 
-    def open(self, context: Context) -> "_CacheCursor":
-        return _CacheCursor(self, context)
+    def open(self, context: Context) -> "CacheCursor[Any]":
+        return CacheCursor(self, context)
 
 
-class _CacheCursor(Cursor[Cache]):
+_C = TypeVar("_C", bound=Cache)
+
+
+class CacheCursor(Cursor[_C]):
     """Chooses between the contents and the input when it is first asked for elements."""
 
     steps = True
 
-    def __init__(self, node: Cache, context: Context) -> None:
+    def __init__(self, node: _C, context: Context) -> None:
         super().__init__(node, context)
         self._source: Stage | None = None
         self._origin: Origin = ()
-        self._collector: _Collector | None = None
+        self._collector: Collector | None = None
+        self._pieces: list[Chunk] = []
 
     def pull(self, count: int) -> Chunk:
         chunk = (self._source or self._begin()).pull(count)
@@ -186,8 +186,11 @@ class _CacheCursor(Cursor[Cache]):
             self._source = self.context.open(filled.contents, "contents")
         else:
             self._source = self._open_input()
-            self._collector = _Collector(self._source)
+            self._collector = self._collect(self._source)
         return self._source
+
+    def _collect(self, source: Stage) -> Collector:
+        return Collector(source, self._pieces.append)
 
     def _own_origin(self) -> Origin:
         scope = self.context.scope
@@ -206,23 +209,33 @@ class _CacheCursor(Cursor[Cache]):
     def _complete(self) -> None:
         """Of passes that run side by side, the first to end is the one that is kept."""
         store, collector, self._collector = self.node.store, self._collector, None
+        contents = None
+        if collector:
+            collector.flush()
+            pieces, self._pieces = self._pieces, []
+            contents = _Contents(pieces, [0, *accumulate(map(len, pieces))], site=self.node.site)
         if store.filled in (None, (self._origin, None)):
-            contents = collector.contents(self.node) if collector else None
-            store.filled = _Filled(self._origin, contents)
+            store.filled = Filled(self._origin, contents)
 
     def state(self) -> State:
         filled, source = self.node.store.filled, self._source
         state: State = {"filled": filled and filled.origin, "origin": self._origin}
         if source is None or not source.position:
             return state
-        if not isinstance(source.node, _Contents):
+        if source.node is self.node.input:
             return state | {"input": source}
-        if unordered := next(filter(self._is_unordered, self.node.input.walk()), None):
+        return state | self._place_in(source)
+
+    def _place_in(self, contents: Stage) -> State:
+        if unordered := self._unordered():
             raise FailedPreconditionError(
                 f"Cannot save a place in stage {self.node}: a restore would fill it anew, and "
                 f"{unordered} would give another order. Leave out `deterministic=False`."
             )
-        return state | {"served": source.position}
+        return {"served": contents.position}
+
+    def _unordered(self) -> Node | None:
+        return next(filter(self._is_unordered, self.node.input.walk()), None)
 
     def _is_unordered(self, node: Node) -> bool:
         parallel = getattr(node, "parallelism", None) is not None
@@ -231,7 +244,7 @@ class _CacheCursor(Cursor[Cache]):
     def restore(self, state: State) -> None:
         store, origin = self.node.store, state["filled"]
         if self.node.input.random_stages and origin != (store.filled and store.filled.origin):
-            store.filled = None if origin is None else _Filled(origin, None)
+            store.filled = None if origin is None else Filled(origin, None)
         if "input" in state:
             # The start of this pass is gone, so it is left to the next one to fill the cache.
             self._origin = state["origin"]
@@ -242,8 +255,8 @@ class _CacheCursor(Cursor[Cache]):
 
     def _skip(self, count: int) -> None:
         source = self._begin()
-        if isinstance(source.node, _Contents):
-            source.seek(count)
+        if source.node is not self.node.input:
+            source.seek(int(min(count, source.node.size or 0)))
         while (left := count - source.position) > 0:
             if not self.pull(min(left, REQUEST_ELEMENTS)).length:
                 raise FailedPreconditionError(

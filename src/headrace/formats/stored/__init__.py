@@ -1,0 +1,1 @@
+"""The format of `save`, `snapshot` and caches on disk, as docs/storage.md describes it."""
