@@ -66,8 +66,8 @@ class Clicks:
     def in_map(self, files):
         import headrace as hr
 
-        parse = partial(hr.io.parse_example, features=self.features())
-        return hr.TFRecordDataset(files).batch(self.batch_size).map(parse, hr.AUTOTUNE).prefetch()
+        features, batches = self.features(), hr.TFRecordDataset(files).batch(self.batch_size)
+        return batches.map(lambda x: hr.io.parse_example(x, features), hr.AUTOTUNE).prefetch()
 
     def tf_data(self, files, stage=False):
         import tensorflow as tf

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.chunks import Rows
+from headrace.core.chunks import Chunk, Rows
 from headrace.core.errors import InvalidArgumentError
 from headrace.dataset import Dataset
 from headrace.formats import files, streams
@@ -21,7 +21,12 @@ from headrace.formats.example.features import (
 from headrace.formats.example.inference import file_records, infer
 from headrace.formats.example.messages import encode_example
 from headrace.formats.example.output import Problems
-from headrace.formats.example.parser import parse_error, parser_for, stack_examples
+from headrace.formats.example.parser import (
+    TAKE_PACKED_RECORDS,
+    parse_error,
+    parser_for,
+    stack_examples,
+)
 from headrace.formats.example.sequences import sequence_parser_for
 from headrace.formats.raw import decode_raw
 from headrace.formats.tfrecord.reading import TFRecordFormat
@@ -66,10 +71,17 @@ def parse_example(
     """
     if isinstance(serialized, _RECORD):
         return parse_single_example(serialized, features, example_names)
-    records = _batch_of_records(serialized, example_names)
-    examples, problems = parser_for(features).parse(Rows(records))
-    _raise_in_batch(problems, records, example_names)
+    if not isinstance(serialized, Chunk):
+        serialized = Rows(_batch_of_records(serialized, example_names))
+    elif example_names is not None:
+        return parse_example(serialized.rows(), features, example_names)
+    examples, problems = parser_for(features).parse(serialized)
+    if problems:
+        _raise_in_batch(problems, serialized.rows(), example_names)
     return stack_examples(examples)  # type: ignore[no-any-return]
+
+
+TAKE_PACKED_RECORDS.add(parse_example)
 
 
 def parse_single_example(

@@ -68,6 +68,12 @@ def stack_leaves(leaves: Sequence[Any], path: str = "element") -> Any:
             return Ragged.from_rows(leaves)
         if is_instance_of(leaves[0], "scipy.sparse", "coo_array"):
             return _stack_sparse(leaves, path)
+    others = kinds - {type(None)}
+    if (
+        len(others) == 1 and (dtype := _SCALAR_DTYPES.get(others.pop())) is not None
+    ):  # A column with nulls.
+        filled = _stack_scalars([0 if leaf is None else leaf for leaf in leaves], dtype, path)
+        return np.ma.array(filled, mask=[leaf is None for leaf in leaves])
     if not leaves:
         return np.empty(0)
     arrays = [as_array(leaf, path) for leaf in leaves]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
-from headrace.core.chunks import END, Chunk, Marker, from_batch
+from headrace.core.chunks import END, Chunk, Marker, from_batch, packed_batches
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.node import Observe, frozen
 from headrace.core.ownership import IMMUTABLE, claim_each
@@ -22,6 +22,8 @@ class Map(Elementwise):
     function: Callable[..., Any]
     vectorized: bool = False
     shortcut: Shortcut | None = None
+    takes_packed: Callable[[], bool] | None = None
+    """Tells whether the function may be given a chunk of records in place of their batch."""
 
     @property
     def silent(self) -> bool:
@@ -31,6 +33,8 @@ class Map(Elementwise):
         return observe(self)
 
     def remarks(self) -> list[str]:
+        if self.takes_packed:
+            return ["parses the records where they were read, without making bytes of them"]
         if self.shortcut and self.executor == "thread":
             return [self.shortcut.remark()]
         return super().remarks()
@@ -46,11 +50,13 @@ class Map(Elementwise):
 class _MapCursor(ElementwiseCursor[Map]):
     def __init__(self, node: Map, context: Context) -> None:
         super().__init__(node, context)
-        self.steps = not self.ahead or context.meter.tuned
+        self.steps = (not self.ahead or context.meter.tuned) and not node.takes_packed
         self._function = node.function
 
     def compute(self, chunk: Chunk, positions: Positions) -> Chunk:
-        shortcut = self.node.shortcut
+        shortcut, takes_packed = self.node.shortcut, self.node.takes_packed
+        if takes_packed and takes_packed() and (packed := packed_batches(chunk.good)):
+            return call_each(self.context, self._function, chunk, positions.item, packed)
         results = shortcut(chunk.good) if shortcut else None
         return results or call_each(self.context, self._function, chunk, positions.item)
 

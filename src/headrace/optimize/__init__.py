@@ -11,11 +11,18 @@ from headrace.core.scope import Scope
 from headrace.core.stage import Stage
 from headrace.optimize.drop_idle import drop_idle
 from headrace.optimize.fuse_processes import fuse_processes
+from headrace.optimize.keep_packed import keep_packed
 from headrace.optimize.parse_ahead import parse_ahead
 from headrace.optimize.vectorize import vectorize
 from headrace.runtime.allocator import keep_freed_blocks
 
-REWRITES: tuple[Callable[[Node], Node], ...] = (drop_idle, vectorize, parse_ahead, fuse_processes)
+REWRITES: tuple[Callable[[Node], Node], ...] = (
+    drop_idle,
+    vectorize,
+    keep_packed,
+    parse_ahead,
+    fuse_processes,
+)
 
 
 def rewrite(plan: Node) -> Node:

@@ -15,7 +15,14 @@ from headrace.core.chunks.base import (
     with_failures,
 )
 from headrace.core.chunks.columns import Array, Blobs, Sequences, Spans
-from headrace.core.chunks.composite import Batches, RecordBatches, Struct, Traced, from_batch
+from headrace.core.chunks.composite import (
+    Batches,
+    RecordBatches,
+    Struct,
+    Traced,
+    from_batch,
+    packed_batches,
+)
 
 __all__ = [
     "EMPTY",
@@ -38,5 +45,6 @@ __all__ = [
     "concat",
     "failed",
     "from_batch",
+    "packed_batches",
     "with_failures",
 ]

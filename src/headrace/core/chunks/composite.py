@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from headrace.core.chunks.base import Chunk, Indices, Ownership, Rows, concat
-from headrace.core.chunks.columns import Array, Sequences
+from headrace.core.chunks.columns import Array, Blobs, Sequences
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.ownership import is_instance_of
 from headrace.core.ragged import Ragged
@@ -180,6 +180,15 @@ class RecordBatches(Chunk):
 
     def origin(self, index: int, record: bytes | None = None) -> str | None:
         return self.parts[index].origin(0, record)
+
+
+def packed_batches(chunk: Chunk) -> list[Chunk] | None:
+    """The records of each batch, if the chunk holds batches that came straight from files."""
+    if chunk.form is not RecordBatches:
+        return None
+    batches: list[Any] = [chunk.slice(at, at + 1) for at in range(chunk.length)]
+    packed = all(isinstance(batch.elements.records, Blobs) for batch in batches)
+    return [batch.elements for batch in batches] if packed else None
 
 
 def from_batch(batch: Any, path: str = "element") -> Chunk:

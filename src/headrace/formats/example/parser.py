@@ -1,7 +1,7 @@
 """Parses chunks of serialized Examples into columns."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -27,6 +27,10 @@ from headrace.formats.example.single import SingleReader, reads_singly
 from headrace.formats.example.table import FeatureTable
 
 CACHED_PARSERS = 64
+
+
+TAKE_PACKED_RECORDS: set[Callable[..., Any]] = set()
+"""The public functions whose first argument may be a chunk of records, in place of a batch."""
 
 
 class ParseError(InvalidArgumentError):
