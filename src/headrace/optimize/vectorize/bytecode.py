@@ -15,7 +15,7 @@ from headrace.optimize.vectorize.program import Declined
 
 _NEWEST_PYTHON = (3, 14)
 
-_BINARY = {
+_BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
