@@ -16,11 +16,12 @@ def normalize(image, label):
     return image.astype(np.float32) / 256 - 0.5, label
 
 
-def headrace(arrays, vectorized=False):
+def headrace(arrays, rewrites=True):
     import headrace as hr
 
     shuffled = hr.Dataset.from_tensor_slices(arrays).shuffle(10_000, seed=0)
-    return shuffled.map(normalize, hr.AUTOTUNE, vectorized=vectorized).batch(128).prefetch()
+    batches = shuffled.map(normalize, hr.AUTOTUNE).batch(128).prefetch()
+    return batches.with_options(hr.Options(rewrites=rewrites))
 
 
 class _Images:
@@ -56,23 +57,20 @@ JOBS = [
         "arrays",
         COUNT,
         images,
+        {"headrace": headrace, "tf.data, batched by hand": tf_batched_by_hand},
+        target=4,
+        shuffled=True,
+    ),
+    Job(
+        "arrays-per-element",
+        COUNT,
+        images,
         {
-            "headrace": headrace,
+            "headrace, no rewrites": lambda arrays: headrace(arrays, rewrites=False),
             "DataLoader, no workers": lambda arrays: data_loader(arrays, 0),
             "DataLoader, 2 workers": lambda arrays: data_loader(arrays, 2),
         },
         target=1.3,
-        shuffled=True,
-    ),
-    Job(
-        "arrays-batched",
-        COUNT,
-        images,
-        {
-            "headrace, vectorized=True": lambda arrays: headrace(arrays, vectorized=True),
-            "tf.data, batched by hand": tf_batched_by_hand,
-        },
-        target=4,
         shuffled=True,
     ),
 ]

@@ -32,10 +32,11 @@ def _grain_stream(dataset):
     return dataset.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0))
 
 
-def scalars(count):
+def scalars(count, rewrites=True):
     import headrace as hr
 
-    return hr.Dataset.range(count).map(_affine).filter(_even).batch(1024)
+    batches = hr.Dataset.range(count).map(_affine).filter(_even).batch(1024)
+    return batches.with_options(hr.Options(rewrites=rewrites))
 
 
 def tf_scalars(count):
@@ -82,8 +83,15 @@ JOBS = [
         "scalars",
         300_000,
         lambda: 300_000,
+        {"headrace": scalars, "tf.data": tf_scalars, "grain": grain_scalars},
+        target=50,
+    ),
+    Job(
+        "scalars-per-element",
+        300_000,
+        lambda: 300_000,
         {
-            "headrace": scalars,
+            "headrace, no rewrites": functools.partial(scalars, rewrites=False),
             "tf.data": tf_scalars,
             "grain": grain_scalars,
             "sketch": sketch_scalars,
