@@ -225,6 +225,38 @@ def test_it_rests_while_chunks_are_too_short_to_gain():
     assert all(vectorizer(chunk) for chunk in [long, *[short] * 10] * 10)
 
 
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x: np.abs(x).astype(np.float32), True),
+        (lambda x: x * SETTINGS["scale"], False),
+        (lambda x: scale(x), False),
+        (scale, False),
+        (functools.partial(np.add, MEAN[0]), False),
+        (Scaler(2), False),
+        (Spy(), False),
+    ],
+)
+def test_only_functions_that_capture_nothing_may_run_ahead(function, expected):
+    mapped = Vectorizer(function, source=hr.Dataset.range(6)._plan)
+    after = Vectorizer(
+        np.sign, source=hr.Dataset.range(6).map(function)._plan.changed(shortcut=mapped)
+    )
+    assert not after.may_run_ahead()
+    mapped(Array(NUMBERS))
+    after(Array(NUMBERS))
+    assert (mapped.may_run_ahead(), after.may_run_ahead()) == (expected, expected)
+
+
+def test_a_change_between_batches_applies_from_the_next_element():
+    offset = 0
+    dataset = hr.Dataset.range(1000).map(lambda x: x + offset).filter(lambda x: x % 2 == 0)
+    with iter(dataset.batch(100)) as batches:
+        assert next(batches).tolist() == list(range(0, 200, 2))
+        offset = 1000
+        assert next(batches).tolist() == list(range(1200, 1400, 2))
+
+
 def test_a_predicate_must_give_a_scalar():
     dataset = hr.Dataset.from_tensor_slices(IMAGES).filter(lambda x: x > 1)
     assert ints(dataset) == [ValueError] * 3

@@ -77,14 +77,14 @@ class Interpreter:
             if name in ("dtype", "ndim", "shape", "size"):
                 return owner if owner is UNKNOWN else getattr(specimen(owner), name)
         elif isinstance(owner, Shared):
-            return self._trace.share(_stored_attribute, owner, name)
+            return self._read(_stored_attribute, owner, name)
         raise Declined(f"uses `.{name}`")
 
     def global_value(self, function: Shared, name: str) -> Shared:
-        return self._trace.share(_global_value, function, name)
+        return self._read(_global_value, function, name)
 
     def cell_value(self, function: Shared, index: int) -> Shared:
-        return self._trace.share(_cell_value, function, index)
+        return self._read(_cell_value, function, index)
 
     def unpack(self, sequence: Any, count: int | None = None) -> list[Any]:
         if sequence is UNKNOWN:
@@ -101,9 +101,16 @@ class Interpreter:
     def constant(self, value: Any) -> Any:
         return self._trace.pin(value)
 
+    def _read(self, reader: Callable[..., Any], *arguments: Any) -> Shared:
+        symbol = self._trace.share(reader, *arguments)
+        self._trace.program.captures |= not (
+            type(symbol.value) is ModuleType or _known(symbol.value)
+        )
+        return symbol
+
     def _call_captured(self, callee: Shared, args: list[Any], kwargs: dict[str, Any]) -> Any:
         trace, function = self._trace, callee.value
-        part = partial(trace.share, getattr, callee)
+        part = partial(self._read, getattr, callee)
         if trace.share(_known, callee).value:
             element = [UNKNOWN] if self._rehearsal and not self._depth else []
             return self.call(trace.assume(callee), args + element, kwargs)
@@ -137,7 +144,7 @@ class Interpreter:
     def _bind(
         self, function: Shared, code: CodeType, args: list[Any], kwargs: dict[str, Any]
     ) -> dict[str, Any]:
-        trace, count = self._trace, code.co_argcount
+        count = code.co_argcount
         names = code.co_varnames[: count + code.co_kwonlyargcount]
         if code.co_flags & inspect.CO_VARKEYWORDS:
             raise Declined("takes `**` arguments")
@@ -154,7 +161,7 @@ class Interpreter:
             elif rehearsing and index < count - len(function.value.__defaults__ or ()):
                 bound[name] = UNKNOWN
             else:
-                bound[name] = trace.share(_default, function, index - count, name)
+                bound[name] = self._read(_default, function, index - count, name)
         if kwargs or len(args) > count:
             raise Declined("is given arguments that it does not take")
         return bound

@@ -61,6 +61,9 @@ class Program:
     element_bytes: int = 1
     """The size of one element's largest value."""
 
+    captures: bool = False
+    """Whether the function reads anything but its element, its constants and known functions."""
+
     refusal: str | None = None
     """Why the proof failed. The guards then say for which functions that is so."""
 

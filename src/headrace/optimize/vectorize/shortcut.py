@@ -26,17 +26,18 @@ _MAX_DEBT = 256
 class Vectorizer:
     """Gives what a function would for each element of a chunk, or None. It never calls it."""
 
-    __slots__ = ("_credit", "_function", "_key", "_predicate", "_refusal", "_source")
+    __slots__ = ("_captures", "_credit", "_function", "_key", "_predicate", "_refusal", "_source")
 
     def __init__(
         self, function: Callable[..., Any], predicate: bool = False, source: Node | None = None
     ) -> None:
-        """`source` gives the elements. Only `remark` looks at it."""
+        """`source` is the stage that gives the elements."""
         self._function = function
         self._predicate = predicate
         self._source = source
         self._key = id(_code_of(function))
         self._refusal: str | None = _NOT_RUN
+        self._captures = True
         self._credit = _PROOF_COST
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -68,6 +69,13 @@ class Vectorizer:
                 return "vectorized where its elements are columns of NumPy numbers"
         return "vectorized" if refusal is None else f"not vectorized: the function {refusal}"
 
+    def may_run_ahead(self) -> bool:
+        """Whether this function and those before it give the same whenever they are run."""
+        if self._refusal or self._captures or self._source is None:
+            return False
+        before = getattr(self._source, "shortcut", None)
+        return before.may_run_ahead() if before else self._source.silent
+
     @raising
     def _compute(self, chunk: Chunk) -> Chunk | None:
         leaves: list[Chunk] = []
@@ -82,7 +90,7 @@ class Vectorizer:
             programs[:] = program, *programs[: _MAX_PROGRAMS - 1]
             if not (slots := program.bind(self._function)):
                 return None
-        self._refusal = program.refusal
+        self._refusal, self._captures = program.refusal, program.captures
         if program.refusal:
             return None
         length, block = chunk.length, _BLOCK_BYTES // program.element_bytes
