@@ -1,7 +1,6 @@
 import functools
 import gc
 import itertools
-import pickle
 import random
 import tracemalloc
 import types
@@ -82,7 +81,7 @@ class Scaler:
         (lambda x: np.clip(x, 2, 9)[1:, ::-1].reshape(x.shape[0], -1), IMAGES),
         (lambda x: x.reshape(SETTINGS["shape"]).astype(SETTINGS["dtype"]) * len(x), IMAGES),
         (lambda x: (x.sum(axis=0), x.max(), x - x.mean(), x.argmax(-1)), IMAGES),
-        (lambda x: x.astype("float32").transpose(2 - 1, 0).copy(), IMAGES),
+        (lambda x: x.astype("float32").transpose(1, 0), IMAGES),
         (normalize_in_steps, IMAGES),
         (lambda e: (np.stack([e["x"], e.get("y")]), e["name"]), RECORDS),
         (lambda e: {**e, "x": np.log1p(e["x"])}, RECORDS),
@@ -368,12 +367,6 @@ def test_only_plain_maps_and_filters_are_rewritten():
     done = vectorize(numbers.map(scale)._plan)
     for node in numbers._plan, numbers.map(scale, vectorized=True)._plan, done:
         assert vectorize(node) is node
-
-
-def test_a_shortcut_can_be_pickled():
-    copied = pickle.loads(pickle.dumps(Vectorizer(np.sqrt)))
-    assert copied.remark().startswith("vectorized where")
-    assert_vectorized(np.sqrt, NUMBERS, copied)
 
 
 def test_a_function_needs_no_source():

@@ -23,7 +23,6 @@ from headrace.optimize.vectorize.trace import (
     Shared,
     Trace,
     is_numeric,
-    is_packed,
 )
 
 NOT_COLUMNS = "gets elements that are not columns of NumPy numbers"
@@ -95,9 +94,6 @@ class Ends:
         if isinstance(value, Column):
             if type(value.specimen) is np.ndarray and not value.specimen.ndim:
                 return self._emit(_without_axes, value)
-            if not is_packed(value.specimen):
-                # Rows are packed, and a later function may round differently on other strides.
-                raise Declined("returns a strided view or a transposed array")
             chunk = self._leaves.get(value.slot) or self._emit(_owned, value)
         elif isinstance(value, Opaque):
             chunk = value

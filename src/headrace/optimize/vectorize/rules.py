@@ -26,7 +26,6 @@ from headrace.optimize.vectorize.trace import (
     Trace,
     atoms,
     is_numeric,
-    is_packed,
     specimen,
 )
 
@@ -187,7 +186,8 @@ def _same_routine(call: _Call, batched: Callable[..., Any], x: Column, *constant
     dtype, scalar = call.result.dtype, not call.result.ndim
     if not (
         dtype.itemsize >= 4
-        and is_packed(x.specimen)
+        and x.specimen.flags.c_contiguous
+        and min(x.specimen.strides, default=0) >= 0  # The flag overlooks an axis of size 1.
         and hazards.rounds_alike(call.function, batched, dtype, scalar)
     ):
         raise call.decline(f"on {x.specimen.dtype} values that could round differently in a batch")

@@ -40,9 +40,6 @@ class Vectorizer:
         self._captures = True
         self._credit = _PROOF_COST
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Vectorizer, (self._function, self._predicate)
-
     def __call__(self, chunk: Chunk) -> Chunk | None:
         if not chunk.length:
             return None

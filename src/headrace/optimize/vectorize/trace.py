@@ -70,11 +70,6 @@ def is_numeric(value: Any) -> bool:
     )
 
 
-def is_packed(array: Any) -> bool:
-    """Whether an array is in C order without gaps. Its flags overlook a reversed axis of size 1."""
-    return bool(array.flags.c_contiguous and min(array.strides, default=0) >= 0)
-
-
 def atoms(value: Any) -> Iterator[Any]:
     """The symbols and constants in nested tuples and lists."""
     if type(value) in (tuple, list):
