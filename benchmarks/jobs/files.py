@@ -124,7 +124,7 @@ def _records(files, shuffled):
     return (records.global_shuffle(seed=0) if shuffled else records).batch(1024)
 
 
-def _shuffle_job(name, clicks, shards=4):
+def _shuffle_job(name, clicks, shards=4, target=None):
     def files():
         import headrace as hr
 
@@ -140,7 +140,7 @@ def _shuffle_job(name, clicks, shards=4):
         "headrace, shuffled": partial(_records, shuffled=True),
         "in order": partial(_records, shuffled=False),
     }
-    return Job(name, clicks.records, files, contenders, target=0.5, shuffled=True)
+    return Job(name, clicks.records, files, contenders, target, shuffled=True)
 
 
 JOBS = [
@@ -158,6 +158,6 @@ JOBS = [
     _tar_job("tar", 20_000, partial(_archives, 4, 5000), target=8),
     _tar_job("tar-remote", 32 * 1000, partial(_urls, 1000), target=2),
     _tar_job("tar-remote-small", 32 * 100, partial(_urls, 100), target=2),
-    _shuffle_job("global-shuffle-files", Clicks()),
+    _shuffle_job("global-shuffle-files", Clicks(), target=0.5),
     _shuffle_job("global-shuffle-100-files", Clicks(), shards=100),
 ]

@@ -44,9 +44,9 @@ def locate(name: str) -> tuple[Any, str]:
 
 def local_path(name: str) -> str | None:
     """None for a file that is not on this machine's own file system."""
-    if "://" not in name and not name.startswith("file:"):
-        return os.path.expanduser(name)
-    return locate(name)[1] if name.startswith(("file:", "local:")) else None
+    if ":" in name and name.startswith(("file:", "local:")):
+        return locate(name)[1]
+    return None if "://" in name else os.path.expanduser(name) if "~" in name else name
 
 
 def is_local(name: str) -> bool:

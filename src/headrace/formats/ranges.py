@@ -1,14 +1,13 @@
 """Reads scattered parts of files."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.core.chunks import Blobs
 from headrace.core.errors import DataLossError, FailedPreconditionError
 from headrace.formats import files
 from headrace.formats.mapping import mapped
@@ -23,6 +22,14 @@ _GAP_BYTES = 64 * 1024
 """Remote spans that are this close are fetched in one request."""
 
 _REQUEST_BYTES = 4 * 1024 * 1024
+
+
+@cache
+def _copy_spans() -> Callable[..., None]:
+    """Called for every file of every request, so even an `import` statement would show."""
+    from headrace.core.chunks.kernels import copy_spans
+
+    return copy_spans
 
 
 class RangeReader:
@@ -48,7 +55,7 @@ class RangeReader:
             fetch = partial(_fetch, self._store, starts, ends, target, at)
             map_at_once(fetch, _neighbours(starts, ends))
         elif ends.item(0) - starts.item(0) < _MAPPED_BELOW_BYTES:
-            Blobs(self._mapped(), starts, ends).copy_into(target, at)
+            _copy_spans()(self._mapped(), starts, ends, target, at, 1)
         else:
             with self.opened() as file:
                 for start, end, offset in np.transpose([starts, ends, at]).tolist():
@@ -90,4 +97,4 @@ def _fetch(
 ) -> None:
     first = starts.item(group[0])
     data = np.frombuffer(store.read(first, ends.item(group[-1])), np.uint8)
-    Blobs(data, starts[group] - first, ends[group] - first).copy_into(target, at[group])
+    _copy_spans()(data, starts[group] - first, ends[group] - first, target, at[group], 1)

@@ -48,7 +48,7 @@ class _IndexedTable(SpanTable):
         self.intact = not index.damaged
 
     def spans(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
-        return self._boundaries.take(numbers), self._boundaries[1:].take(numbers)
+        return self._boundaries[numbers], self._boundaries[1:][numbers]
 
 
 class SpanFormat(Format):

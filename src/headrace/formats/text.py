@@ -1,15 +1,19 @@
 """Reads text files line by line."""
 
 import codecs
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, BinaryIO, NamedTuple
+from functools import reduce
+from operator import iadd
+from typing import Any, BinaryIO, NamedTuple, Self
 
 import numpy as np
 
 from headrace.core.chunks import Blobs, Chunk, Failure, Rows, with_failures
 from headrace.core.errors import FailedPreconditionError, InvalidArgumentError
+from headrace.core.sizing import nbytes
 from headrace.core.spec import Spec
+from headrace.core.stacking import object_array
 from headrace.formats.lines import is_text, line_boundaries
 from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Numbers
 from headrace.formats.scanner import Scanner, within_limit
@@ -39,6 +43,28 @@ def text_encoding(value: Any) -> str | None:
         f'`encoding` must be None or an encoding of ASCII or Unicode, such as "utf-8", "cp1252" '
         f'or "utf-16", not {value!r}.'
     )
+
+
+class _Lines(Rows):
+    """Rows that are known to be all text or all bytes, so that none has to be inspected."""
+
+    __slots__ = ()
+
+    def slice(self, start: int, stop: int) -> Chunk:
+        return _Lines(self.items[start:stop])
+
+    @classmethod
+    def join(cls, chunks: Sequence[Self]) -> Chunk:
+        items: list[Any] = reduce(iadd, [chunk.items for chunk in chunks], [])
+        alike = len({type(chunk.items[0]) for chunk in chunks}) == 1
+        return _Lines(items) if alike else Rows(items)
+
+    def batches(self, size: int) -> list[Any]:
+        starts = range(0, self.length, size)
+        return [object_array(self.items[start : start + size]) for start in starts]
+
+    def nbytes(self) -> int:
+        return nbytes(self.items[0][:0].join(self.items)) if self.items else 0
 
 
 class _Dialect(NamedTuple):
@@ -97,7 +123,11 @@ def _decode_each(spans: Blobs, encoding: str | None, place: Callable[[int], str]
     failures = {}
     for slot, data in enumerate(spans.rows()):
         try:
-            lines += _split(data, encoding, "\n")
+            lines.append(
+                data.decode(encoding).removesuffix("\n").removesuffix("\r")
+                if encoding
+                else data.removesuffix(b"\n").removesuffix(b"\r")
+            )
         except UnicodeDecodeError as error:
             message = (
                 f"Cannot read {place(slot)} as {encoding}: {error.reason} at its byte "
@@ -145,7 +175,7 @@ class TextFormat(SpanFormat):
             try:
                 lines = _split(spans.values, self.encoding, "\n")
                 if len(lines) == spans.length:
-                    return Rows(lines)
+                    return _Lines(lines)
             except UnicodeDecodeError:
                 pass
         return _decode_each(
@@ -187,7 +217,7 @@ class _Scanner(Scanner):
     def _take(self, size: int) -> Block:
         encoding, _, line_break = self._dialect
         try:
-            lines: Chunk = Rows(_split(self.data[:size], encoding, line_break))
+            lines: Chunk = _Lines(_split(self.data[:size], encoding, line_break))
         except UnicodeDecodeError:
             spans = Blobs.from_splits(self.data, np.union1d([0, size], self._line_ends(0, size)))
             first = self.number + 1

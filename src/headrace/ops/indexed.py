@@ -178,7 +178,7 @@ class _IndexedCursor(IndexedCursor[IndexedFiles]):
     def _by_file(self, owners: Numbers, numbers: Numbers) -> Chunk:
         """Reads elements that are grouped by their file."""
         cuts = [0, *(np.flatnonzero(owners[1:] != owners[:-1]) + 1).tolist(), len(owners)]
-        groups = [(owners.item(start), slice(start, stop)) for start, stop in pairwise(cuts)]
+        groups = list(zip(owners[cuts[:-1]].tolist(), map(slice, cuts, cuts[1:]), strict=True))
         form = self.node.format
         try:
             if isinstance(form, SpanFormat):

@@ -11,7 +11,7 @@ from headrace.formats import files
 from headrace.formats.reader import Format
 from headrace.ops.files import ReaderInput, ReadFile, ReadFiles
 
-_REMOTE_FILES_AHEAD = 4
+_REMOTE_FILES_AHEAD = 8
 """So many files are begun before their turn, since a first answer takes a store a while."""
 
 

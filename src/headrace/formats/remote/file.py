@@ -13,7 +13,7 @@ _FIRST_BYTES = 256 * 1024
 _LEAST_BYTES = 64 * 1024
 _PART_BYTES = 2 * 1024 * 1024
 _PARTS = 8
-_GROWTH = 16
+_GROWTH = 32
 """How many bytes are fetched ahead for each that was read in a row, so that a glance is cheap."""
 
 _TO_THE_END = 2**62
