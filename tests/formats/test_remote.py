@@ -256,6 +256,22 @@ def test_credentials_reach_the_server_and_nothing_else(server, tmp_path, capsys)
     assert not [(secret, text) for secret in SECRETS for text in shown if secret in text]
 
 
+def test_a_reader_keeps_the_credentials_in_a_list_of_names_out_of_its_checkpoint(server):
+    def pipeline():
+        names = hr.Dataset.from_list([secret_url(server, "/b.txt")] * 3)
+        return TextLineDataset(names.shuffle(3, seed=0))
+
+    first = iter(pipeline())
+    next(first)
+    state = first.state_dict()
+    assert not [secret for secret in SECRETS if secret in repr(state)]
+    del first
+    second = iter(pipeline())
+    second.load_state_dict(state)
+    assert "".join(second) == "cbcbc"
+    assert all("t0ken" in path for path, _, _ in server.requests)
+
+
 def test_urls_that_differ_only_in_their_query_stay_apart_in_another_process(server, tmp_path):
     names = [files.as_name(f"{server.url}/b.txt?id={n}") for n in range(2)]
     assert names[0] != names[1]

@@ -1,5 +1,6 @@
 """What all file readers share: from names and a format to a plan."""
 
+import os
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from headrace.dataset.elements import cycle_length_of
 from headrace.formats import files
 from headrace.formats.reader import Format
 from headrace.ops.files import ReaderInput, ReadFile, ReadFiles
+from headrace.ops.sources import InMemory
 
 _REMOTE_FILES_AHEAD = 8
 """So many files are begun before their turn, since a first answer takes a store a while."""
@@ -17,6 +19,28 @@ _REMOTE_FILES_AHEAD = 8
 
 def _read_file(form: Format, name: Any) -> Node:
     return ReadFile(files.as_name(name), form)
+
+
+def _urls_in(node: Node) -> list[Any]:
+    """The elements of an in-memory source, as names, if any is a URL."""
+    rows = node.elements.lend().rows() if isinstance(node, InMemory) else []
+    named = all(isinstance(row, str | bytes | os.PathLike) for row in rows)
+    names = list(map(files.as_name, rows)) if named else []
+    return [] if all(map(files.is_local, names)) else names
+
+
+def _with_concealed_urls(source: Node) -> Node | None:
+    """A plan of names whose checkpoints hold no credentials, or None if it lists no URL.
+
+    A user's function may need the whole URL, so a plan that runs one is left alone.
+    """
+    if not source.silent:
+        return None
+    twins: dict[Node, Node] = {}
+    for node in source.sources_first():
+        urls = _urls_in(node)
+        twins[node] = node.changed(elements=Rows(urls)) if urls else node.with_inputs(twins)
+    return None if twins[source] is source else twins[source]
 
 
 def file_reader(filenames: Any, form: Format, num_parallel_reads: Any, name: str | None) -> Node:
@@ -28,10 +52,10 @@ def file_reader(filenames: Any, form: Format, num_parallel_reads: Any, name: str
     cycle = None
     if num_parallel_reads is not None:
         cycle = cycle_length_of("num_parallel_reads", num_parallel_reads)
-    remote = any(not files.is_local(file) for node in source.walk() for file in node.files)
-    early = max(cycle or 0, _REMOTE_FILES_AHEAD) if remote and source.silent else cycle
+    remote = _with_concealed_urls(source)
+    early = max(cycle or 0, _REMOTE_FILES_AHEAD) if remote else cycle
     return ReadFiles(
-        source,
+        remote or source,
         partial(_read_file, form),
         cycle_length=cycle or 1,
         parallelism=cycle or (early and 1),
