@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from types import GeneratorType
-from typing import Any
+from typing import Any, ClassVar
 
 from headrace.core.chunks import END, Chunk, Failure, Rows, with_failures
 from headrace.core.digest import fold
@@ -18,12 +18,24 @@ from headrace.core.stage import Context, Cursor, State
 class Generator(Node):
     kind = "from_generator"
 
+    advice: ClassVar[str] = (
+        "Make the generator repeatable, or have it return an iterator with `state_dict` and "
+        "`load_state_dict`."
+    )
+    """What to do about a replay that differs."""
+
     make: Callable[..., Iterable[Any]]
     args: tuple[Any, ...]
     specs: Any
 
     def spec(self, observe: Observe) -> Any:
         return observe(self) if self.specs is None else self.specs
+
+    def owned(self, element: Any) -> Any:
+        return clone(element)  # Generators often refill one buffer.
+
+    def folded(self, element: Any, digest: int) -> int:
+        return fold(element, digest)
 
     def open(self, context: Context) -> "_GeneratorCursor":
         return _GeneratorCursor(self, context)
@@ -63,7 +75,7 @@ class _GeneratorCursor(Cursor[Generator]):
             element = self._accept(element)
         self._count += 1
         if self._stateful is None:
-            self._digest = fold(element, self._digest)
+            self._digest = self.node.folded(element, self._digest)
         return element
 
     def _start(self) -> None:
@@ -76,7 +88,7 @@ class _GeneratorCursor(Cursor[Generator]):
                     self._stateful = owner
 
     def _accept(self, element: Any) -> Any:
-        element = clone(element)  # Generators often refill one buffer.
+        element = self.node.owned(element)
         if self.node.specs is None:
             return element
         try:
@@ -104,8 +116,7 @@ class _GeneratorCursor(Cursor[Generator]):
         if (self._count, self._digest) != (state["count"], state["digest"]):
             raise FailedPreconditionError(
                 f"Cannot restore stage {self.node}: replaying its first {state['count']} elements "
-                "gave other values than before. Make the generator repeatable, or have it return "
-                "an iterator with `state_dict` and `load_state_dict`."
+                f"gave other values than before. {self.node.advice}"
             )
 
     def close(self, deadline: float) -> None:

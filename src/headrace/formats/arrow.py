@@ -1,0 +1,154 @@
+"""Turns Arrow columns into chunks. Importing this module loads PyArrow, so do it on first use.
+
+A value's type follows from its column's type alone. Nulls only decide the form of the chunk, and
+every form gives the same rows and batches.
+"""
+
+import json
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyarrow import types
+
+from headrace.core.chunks import Array, Chunk, Rows, Struct
+from headrace.core.spec import Spec
+from headrace.core.stacking import object_array
+from headrace.core.structure import Layout
+
+ANY = pa.json_()
+"""The type of a column of any Python values that JSON can hold."""
+
+_TEXT = (pa.string(), pa.large_string(), pa.string_view())
+_BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
+
+
+def to_chunk(table: pa.Table | pa.RecordBatch, kind: type = dict) -> Chunk:
+    """One dict or tuple for each row. It takes the table's memory over."""
+    keys = table.column_names if kind is dict else range(table.num_columns)
+    return Struct(Layout(kind, tuple(keys)), list(map(_column, table.columns)), table.num_rows)
+
+
+def to_specs(schema: pa.Schema, kind: type = dict) -> Any:
+    """The specs of the rows of `to_chunk`, where no value is missing."""
+    specs = map(_spec, schema.types)
+    return dict(zip(schema.names, specs, strict=True)) if kind is dict else tuple(specs)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(
+        kind,
+        pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType,
+    )
+
+
+def _dtype(kind: pa.DataType) -> np.dtype[Any] | None:
+    """None for a type that NumPy lacks."""
+    if types.is_timestamp(kind):
+        return np.dtype(f"datetime64[{kind.unit}]")
+    if types.is_duration(kind):
+        return np.dtype(f"timedelta64[{kind.unit}]")
+    if types.is_date(kind):
+        return np.dtype("datetime64[D]" if types.is_date32(kind) else "datetime64[ms]")
+    if types.is_boolean(kind) or types.is_integer(kind) or types.is_floating(kind):
+        scalar: type[np.generic] = kind.to_pandas_dtype()
+        return np.dtype(scalar)
+    return None
+
+
+def _spec(kind: pa.DataType) -> Any:
+    if types.is_dictionary(kind):
+        return _spec(kind.value_type)
+    if types.is_struct(kind):
+        return {field.name: _spec(field.type) for field in kind}
+    if isinstance(kind, pa.FixedShapeTensorType):
+        return Spec(kind.shape, _dtype(kind.value_type))
+    if is_list(kind) and isinstance(item := _spec(kind.value_type), Spec):
+        return item.with_shape((getattr(kind, "list_size", None), *item.shape))
+    if kind in _BYTES or types.is_fixed_size_binary(kind):
+        return Spec((), bytes)
+    dtype = _dtype(kind)
+    return Spec((), str if kind in _TEXT else object if dtype is None else dtype)
+
+
+def _column(column: pa.Array | pa.ChunkedArray) -> Chunk:
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    kind = column.type
+    if (dtype := _dtype(kind)) is not None:
+        values = Array(_numbers(column, dtype))
+        return values if dtype.kind == "f" else _with_nones(values, column)
+    if types.is_dictionary(kind):
+        return _column(column.dictionary_decode())
+    if types.is_struct(kind):
+        layout = Layout(dict, tuple(field.name for field in kind))
+        fields = list(map(_column, column.flatten()))
+        return _with_nones(Struct(layout, fields, len(column)), column)
+    if isinstance(kind, pa.FixedShapeTensorType):
+        return _lists(column.storage, kind.shape, kind.permutation)
+    if is_list(kind):
+        return _lists(column)
+    if kind == ANY:
+        return Rows([text and json.loads(text) for text in column.storage.to_pylist()])
+    if kind in _TEXT or kind in _BYTES:
+        return Array(object_array(column.to_pylist()))
+    return Rows(column.to_pylist())
+
+
+def _numbers(column: pa.Array, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """A null is NaN among floats, and otherwise zero."""
+    if column.null_count:
+        missing = np.nan if dtype.kind == "f" else False if dtype.kind == "b" else 0
+        column = column.fill_null(pa.scalar(missing, column.type))
+    if len(column) and dtype.itemsize * 8 == column.type.bit_width:
+        # Unlike `to_numpy`, this view can be written to, which spares each batch a copy.
+        start = column.offset * dtype.itemsize
+        values = np.frombuffer(column.buffers()[1], dtype, len(column), start)
+        if values.flags.writeable:
+            return values
+    return np.array(column.to_numpy(zero_copy_only=False), dtype)
+
+
+def nulls_of(column: pa.Array) -> NDArray[np.bool_]:
+    return np.asarray(column.is_null())
+
+
+def _with_nones(chunk: Chunk, column: pa.Array) -> Chunk:
+    if not column.null_count:
+        return chunk
+    rows = chunk.rows()
+    for slot in np.flatnonzero(nulls_of(column)).tolist():
+        rows[slot] = None
+    return Rows(rows)
+
+
+def _lists(
+    column: pa.Array, shape: list[int] | None = None, axes: list[int] | None = None
+) -> Chunk:
+    """Arrays for lists of numbers, and Python lists for any others."""
+    items = column.flatten()
+    lengths = np.asarray(column.value_lengths().fill_null(0))
+    bounds = pairwise([0, *lengths.cumsum().tolist()])
+    dtype = _dtype(items.type)
+    if dtype is None:
+        found = _column(items).rows()
+        return _with_nones(Rows([found[start:end] for start, end in bounds]), column)
+    values = _numbers(items, dtype)
+    holes = nulls_of(items) if items.null_count and dtype.kind != "f" else None
+    whole = holes is None and not column.null_count
+    if whole and not shape and types.is_fixed_size_list(column.type):
+        return Array(values.reshape(len(column), column.type.list_size))
+    rows = [
+        np.ma.array(values[start:end], mask=holes[start:end], copy=True)
+        if holes is not None and holes[start:end].any()
+        else values[start:end].copy()
+        for start, end in bounds
+    ]
+    if shape:
+        rows = [
+            row.reshape(shape).transpose(axes or range(len(shape))) if len(row) else row
+            for row in rows
+        ]
+    return _with_nones(Rows(rows), column)

@@ -1,0 +1,94 @@
+"""Streams the rows of a query through SQLAlchemy, which this module loads."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+from headrace.core.errors import Error, InvalidArgumentError, NotFoundError
+
+try:
+    import sqlalchemy
+    from sqlalchemy import exc
+except ImportError as missing:
+    raise ImportError("SqlDataset needs SQLAlchemy: pip install 'headrace[sql]'") from missing
+
+_FETCH_ROWS = 1024
+_SECRET_KEY = re.compile("pass|pwd|secret|token|key|credential|odbc_connect", re.IGNORECASE)
+
+
+class Database:
+    """Keeps a URL's credentials out of every message."""
+
+    def __init__(self, url: Any) -> None:
+        try:
+            self._url = sqlalchemy.make_url(url)
+            self._url.get_dialect()
+        except (exc.ArgumentError, ValueError):
+            pass  # The cause may quote the URL, so the error below must not link to it.
+        else:
+            if "@" not in f"{self._url.host}{self._url.host and self._url.database}":
+                return
+        raise InvalidArgumentError(
+            "`url` must be the SQLAlchemy URL of a known database, such as 'sqlite:///data.db' or "
+            "'postgresql+psycopg://user:password@host/name'. Write @ in a password as %40."
+        )
+
+    def __repr__(self) -> str:
+        url = self._url
+        return str(url.create(url.drivername, None, None, url.host, url.port, url.database))
+
+    def rows(self, query: str, params: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+        try:
+            yield from self._rows(query, params)
+            return
+        except exc.SQLAlchemyError as error:
+            wrong = isinstance(error, exc.ProgrammingError) or not isinstance(error, exc.DBAPIError)
+            kind = InvalidArgumentError if wrong else Error
+            cause = self._redacted(str(getattr(error, "orig", None) or error).strip())
+        raise kind(f"The query on {self} failed: {cause}")
+
+    def _rows(self, query: str, params: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+        lists = [key for key, value in params.items() if isinstance(value, tuple)]
+        statement = sqlalchemy.text(query).bindparams(
+            *[sqlalchemy.bindparam(key, expanding=True) for key in lists]
+        )
+        # Nothing is committed, and closing the connection ends its transaction.
+        with (
+            self._engine().connect() as connection,
+            connection.execution_options(yield_per=_FETCH_ROWS).execute(
+                statement, params
+            ) as result,
+        ):
+            names = list(result.keys())
+            if repeated := [name for name, count in Counter(names).items() if count > 1]:
+                raise InvalidArgumentError(
+                    f"The query gives the column {repeated[0]!r} more than once. Rename it with AS."
+                )
+            for rows in result.partitions(_FETCH_ROWS):
+                for row in rows:
+                    if memoryview in map(type, row):  # How psycopg2 gives bytes.
+                        row = [bytes(v) if type(v) is memoryview else v for v in row]  # type: ignore[assignment]
+                    yield dict(zip(names, row, strict=True))
+
+    def _engine(self) -> sqlalchemy.Engine:
+        url, options = self._url, {}
+        if url.get_backend_name() == "sqlite":
+            # SQLite would create the file.
+            path = None if url.database == ":memory:" or "uri" in url.query else url.database
+            if path and not os.path.exists(path):
+                raise NotFoundError(f"{path} does not exist.")
+            options["check_same_thread"] = False  # A stage may move from thread to thread.
+        return sqlalchemy.create_engine(
+            url, poolclass=sqlalchemy.NullPool, connect_args=options, hide_parameters=True
+        )
+
+    def _redacted(self, message: str) -> str:
+        query = self._url.normalized_query
+        secrets = [value for key in query if _SECRET_KEY.search(key) for value in query[key]]
+        for secret in filter(None, [self._url.password, *secrets]):
+            for spelling in secret, quote(secret), quote_plus(secret):
+                message = message.replace(spelling, "***")
+        return message

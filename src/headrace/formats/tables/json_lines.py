@@ -1,0 +1,188 @@
+"""Reads files with one JSON object on each line."""
+
+import json
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import json as arrow_json
+
+from headrace.core.chunks import EMPTY, Blobs, Chunk, Failure, with_failures
+from headrace.core.errors import InvalidArgumentError
+from headrace.formats.lines import is_text, line_boundaries
+from headrace.formats.reader import Block, Bookmark, Numbers
+from headrace.formats.scanner import Scanner, within_limit
+from headrace.formats.spans import Places, SpanFormat
+from headrace.formats.streams import Stream
+from headrace.formats.tables import json_values, text
+from headrace.formats.tables.base import TableFormat, has_huge_floats, require_columns
+
+_Refuse = Callable[[int, str], Failure]
+"""Makes the failure for a slot, from its problem."""
+
+
+def _object(line: bytes) -> dict[str, Any]:
+    """Raises a `ValueError` that says what is wrong."""
+    try:
+        value = json.loads(line.decode())
+    except UnicodeError:
+        raise ValueError("it is not UTF-8, which JSON Lines must be.") from None
+    except RecursionError:
+        raise ValueError("it is nested too deeply.") from None
+    except json.JSONDecodeError as error:
+        raise ValueError(
+            f"it is not one whole JSON object ({error.msg} at character {error.pos + 1})."
+        ) from None
+    if not isinstance(value, dict):
+        raise ValueError(f"it must be one JSON object, not {json.dumps(value):.60}.")
+    return value
+
+
+class JsonLinesFormat(TableFormat, SpanFormat):
+    kind = "JsonLinesDataset"
+
+    def __init__(
+        self,
+        columns: Sequence[str] | None,
+        types: Mapping[str, pa.DataType],
+        defaults: Mapping[str, Any],
+        compression: str | None,
+    ) -> None:
+        super().__init__(defaults)
+        self.columns, self.types, self.compression = columns, types, compression
+
+    def arguments(self) -> dict[str, Any]:
+        return super().arguments() | {"columns": self.columns, "column_types": repr(self.types)}
+
+    def infer(self, names: Sequence[str]) -> pa.Schema:
+        objects = []
+        for _, prefix in text.prefixes(names, self.compression, None):
+            for line in prefix.removeprefix(BOM_UTF8).split(b"\n"):
+                with suppress(ValueError):  # Reading reports it, in its place.
+                    objects.append(_object(line))
+        keys = list(dict.fromkeys([*json_values.keys_of(objects), *self.types, *self.defaults]))
+        if objects:
+            require_columns(self.columns or (), keys, f"The start of {names[0]}")
+        require_columns([*self.types, *self.defaults], self.columns or keys, "`columns`")
+        return pa.schema((key, self._type(key, objects)) for key in self.columns or keys)
+
+    def _type(self, key: str, objects: list[dict[str, Any]]) -> pa.DataType:
+        values = [found.get(key) for found in objects]
+        return self.types.get(key) or json_values.infer([*values, self.defaults.get(key)])
+
+    def read(self, file: BinaryIO, name: str, start: Bookmark) -> Iterator[Block]:
+        stream = Stream(file, self.compression, is_text)
+        return _Scanner(self, stream, name, start).blocks(text.PARSE_BYTES)
+
+    def boundaries(self, file: BinaryIO, name: str) -> Iterator[Numbers]:
+        return line_boundaries(file, self.compression, skip_blank=True)
+
+    def decode(self, spans: Blobs, places: Places) -> Chunk:
+        def refuse(slot: int, problem: str) -> Failure:
+            return Failure(InvalidArgumentError(f"Cannot read {places.describe(slot)}: {problem}"))
+
+        return self.elements(spans, self.schema(places.files[0]), refuse)
+
+    def elements(self, lines: Blobs, schema: pa.Schema, refuse: _Refuse) -> Chunk:
+        """`lines` are not blank, and only white space lies between them."""
+        if not lines.length:
+            return EMPTY
+        if (table := self._at_once(lines, schema)) is not None:
+            return self.chunk(table)
+        fields = {f.name: json_values.converter(f.type, f.name in self.types) for f in schema}
+        objects, failures = [], {}
+        for slot, line in enumerate(lines.rows()):
+            try:
+                found = _object(line)
+                if self.columns is not None:
+                    found = {key: found.get(key) for key in fields}
+                objects.append(json_values.members(found, fields))
+            except ValueError as error:
+                failures[slot] = refuse(slot, str(error))
+            except json_values.MisfitError as misfit:
+                failures[slot] = refuse(slot, self._explain(*misfit.args))
+        kind = pa.struct(schema)
+        rows = pa.array(objects, json_values.with_any_as(pa.string(), kind)).cast(kind)
+        return with_failures(self.chunk(pa.RecordBatch.from_struct_array(rows)), failures)
+
+    def _explain(self, problem: str, *keys: str) -> str:
+        column, *inner = reversed(keys)
+        subject = f"column {column!r}" + "".join(f"[{key!r}]" for key in inner)
+        if column in self.types:
+            return f"{subject} {problem}."
+        return (
+            f"{subject} {problem} in the first rows. Declare the column, as in "
+            f"`column_types={{{column!r}: object}}`, or leave it out of `columns`."
+        )
+
+    def _at_once(self, lines: Blobs, schema: pa.Schema) -> pa.Table | None:
+        """Lets Arrow parse the lines, unless one of them needs a closer look."""
+        data = lines.values
+        last = lines.ends - 1
+        for mark in b"\n\r":
+            last = last - (data[last] == mark)
+        # Arrow would also take objects that span lines, and nulls.
+        if (
+            not len(schema)
+            or (data[lines.starts] != ord("{")).any()
+            or (data[last] != ord("}")).any()
+        ):
+            return None
+        expected = pa.schema(json_values.with_any_as(pa.null(), pa.struct(schema)))
+        # Keys are ignored at every depth or at none.
+        flat = "struct<" not in str(schema.types)
+        others = "error" if self.columns is None else "ignore" if flat else "infer"
+        source = pa.py_buffer(data[lines.starts[0] : lines.ends[-1]])
+        piece = max(text.THREAD_BYTES, int(lines.lengths().max()))
+        try:
+            table = arrow_json.read_json(
+                pa.BufferReader(source),
+                arrow_json.ReadOptions(len(source) > piece, piece),
+                arrow_json.ParseOptions(expected, unexpected_field_behavior=others),
+            ).select(schema.names)
+            table.validate(full=True)
+        except pa.ArrowException:
+            return None
+        if table.num_rows != lines.length or table.schema != expected:
+            return None
+        return None if any(map(has_huge_floats, table.columns)) else table
+
+
+class _Scanner(Scanner):
+    """Its `number` counts lines."""
+
+    def __init__(self, form: JsonLinesFormat, stream: Stream, name: str, start: Bookmark) -> None:
+        super().__init__(stream, name, start)
+        self._format = form
+        self._schema = form.schema(name)
+
+    def subject(self) -> str:
+        return f"line {self.number + 1}"
+
+    def scan(self) -> Iterator[Block]:
+        if len(ends := np.flatnonzero(self.data == ord("\n")) + 1):
+            yield self._take(ends)
+        within_limit(len(self.data), text.MAX_ROW_BYTES)
+
+    def finish(self) -> Iterator[Block]:
+        if len(self.data):
+            yield self._take(np.array([len(self.data)]))
+
+    def _take(self, ends: Numbers) -> Block:
+        data, first = self.data, self.number + 1
+        bom = len(BOM_UTF8) if not self.offset and data[:3].tobytes() == BOM_UTF8 else 0
+        starts = np.append(bom, ends[:-1])
+        solid = data.take(starts, mode="clip") == ord("{")
+        for line in np.flatnonzero(~solid).tolist():
+            solid[line] = (data[starts[line] : ends[line]] > ord(" ")).any()
+        numbers = np.flatnonzero(solid)
+        elements = self._format.elements(
+            Blobs(data, starts[numbers], ends[numbers]),
+            self._schema,
+            lambda slot, problem: text.bad_row(self.name, first + int(numbers[slot]), problem),
+        )
+        self.number += len(ends) - elements.length
+        return self.advance(elements, int(ends[-1]))

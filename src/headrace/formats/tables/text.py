@@ -1,0 +1,84 @@
+"""What CSV and JSON Lines share: their text as UTF-8, its prefix, and their errors' wording."""
+
+import codecs
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import BinaryIO
+
+from headrace.core.chunks import Failure
+from headrace.core.errors import DataLossError, Error, InvalidArgumentError
+from headrace.formats.files import open_file
+from headrace.formats.lines import is_text
+from headrace.formats.reader import BLOCK_BYTES
+from headrace.formats.streams import Stream
+
+PREFIX_BYTES = 4 * 2**20
+"""How much text decides the types. Changing it changes what datasets give."""
+
+MAX_ROW_BYTES = 2**28
+
+PARSE_BYTES = 4 * 2**20
+"""How much to parse at a time, and `THREAD_BYTES` how much of it on one of Arrow's threads."""
+
+THREAD_BYTES = 2**19
+
+
+class _Transcoded(Stream):
+    """Offsets count UTF-8 bytes, so like compressed data it can only be read from its start."""
+
+    def __init__(self, source: Stream, file: BinaryIO, name: str, encoding: str) -> None:
+        super().__init__(file, "", is_text)
+        self._pieces = self._transcode(source, name, encoding)
+
+    @staticmethod
+    def _transcode(source: Stream, name: str, encoding: str) -> Iterator[bytes]:
+        def pieces() -> Iterator[bytes]:
+            buffer = memoryview(bytearray(BLOCK_BYTES))
+            while count := source.read_into(buffer):
+                yield buffer[:count].tobytes()
+
+        try:
+            # An undecodable byte stays as it is, so that it fails its own row only.
+            for text in codecs.iterdecode(pieces(), encoding, "surrogateescape"):
+                yield text.encode(errors="surrogateescape")
+        except UnicodeError as error:
+            raise InvalidArgumentError(f"{name} is not {encoding} text: {error}.") from None
+
+
+def open_text(file: BinaryIO, name: str, compression: str | None, encoding: str | None) -> Stream:
+    stream = Stream(file, compression, is_text)
+    return stream if encoding in (None, "utf-8") else _Transcoded(stream, file, name, encoding)
+
+
+def head_of(stream: Stream, size: int) -> bytes:
+    """The whole lines in the first `size` bytes, or in more if those hold hardly any."""
+    head = bytearray()
+    with suppress(DataLossError):  # Reading reports it, in its place.
+        while len(head) < size or not (_has_lines(head) or len(head) > MAX_ROW_BYTES):
+            buffer = memoryview(bytearray(size - len(head) if len(head) < size else len(head)))
+            if not (count := stream.read_into(buffer)):
+                return bytes(head)
+            head += buffer[:count]
+    return bytes(head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1])
+
+
+def _has_lines(text: bytearray, count: int = 4) -> bool:
+    return any(len(text.split(mark, count)) > count for mark in (b"\n", b"\r"))
+
+
+def prefixes(
+    names: Sequence[str], compression: str | None, encoding: str | None
+) -> Iterator[tuple[str, bytes]]:
+    """The whole lines in the first `PREFIX_BYTES` of the files taken together, by file."""
+    left = PREFIX_BYTES
+    for name in names:
+        head = b""
+        with suppress(Error, FileNotFoundError), open_file(name) as file:
+            head = head_of(open_text(file, name, compression, encoding), left)
+        yield name, head
+        if (left := left - len(head)) < PREFIX_BYTES // 8:
+            return
+
+
+def bad_row(name: str, line: int | str, problem: str) -> Failure:
+    return Failure(InvalidArgumentError(f"Cannot read line {line} of {name}: {problem}"))
