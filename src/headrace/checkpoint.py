@@ -21,6 +21,7 @@ from headrace.core.seeds import Draw
 from headrace.core.stage import Stage
 from headrace.formats import files
 from headrace.ops.files import refuse_changed_file
+from headrace.ops.ranks.resuming import deals, fitted
 from headrace.optimize import open_rewritten
 
 FORMAT = "headrace iterator"
@@ -58,6 +59,7 @@ def capture(plan: Node, stage: Stage, digests: bytes, allow_pickle: bool) -> dic
     content = {
         "plan": b"".join(mark for _, mark in _stage_digests(plan)),
         "adjustable": last_stage(plan).adjustable(),
+        "ranks": encoder.encode(list(map(tuple, deals(stage.node)))),
         "files": digests,
         "draws": encoder.encode([tuple(draws[random]) for random in plan.random_stages]),
         "state": stage.save(encoder),
@@ -79,8 +81,7 @@ def reopen(plan: Node, checkpoint: Any, allow_pickle: bool) -> Stage:
     saved = [Draw(*draw) for draw in decode(content["draws"], allow_pickle)]
     draws = dict(zip(plan.random_stages, saved, strict=True))
     state = decode(content["state"], allow_pickle)
-    if content["adjustable"] != (last := last_stage(plan)).adjustable():
-        state = last.adjust(state, content["adjustable"])
+    plan, state = fitted(plan, state, decode(content["ranks"], False), content["adjustable"])
     stage = open_rewritten(plan, Scope(draws, Run(plan.merged_options())))
     try:
         stage.restore(state)

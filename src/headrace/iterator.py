@@ -17,6 +17,9 @@ from headrace.core.errors import Cancelled, Error, FailedPreconditionError
 from headrace.core.node import Node
 from headrace.core.scope import Scope
 from headrace.core.stage import GRACE_SECONDS, Stage
+from headrace.ops.ranks.dealing import dealers
+from headrace.ops.ranks.epochs import Pass, UnknownEpoch, is_in_doubt
+from headrace.ops.ranks.steps import refuse_unequal_run
 from headrace.optimize import open_rewritten
 from headrace.runtime.threads import on_worker_thread, spawn
 from headrace.runtime.watch import Watch
@@ -42,6 +45,7 @@ class Iterator:
     """
 
     _stage: Stage | None = None
+    _pass: Pass | None = None
 
     def __init__(self, plan: Node, epoch: int | None) -> None:
         self._plan = plan
@@ -49,7 +53,15 @@ class Iterator:
         self._busy = False
         self._why_closed = "it was closed"
         self._file_digests: bytes | None = None
-        self._adopt(open_rewritten(plan, Scope.start(plan, epoch)))
+        self._distributed = bool(dealers(plan))
+        if self._distributed:
+            refuse_unequal_run(plan)
+        in_step = self._distributed and epoch is None
+        if in_step and is_in_doubt(plan):
+            self._adopt(Stage(UnknownEpoch(), Scope.start(plan, 0)))
+        else:
+            self._adopt(stage := open_rewritten(plan, Scope.start(plan, epoch)))
+            self._pass = Pass(stage, restored=False) if in_step else None
         _open_iterators.add(self)
 
     def __iter__(self) -> Self:
@@ -72,6 +84,8 @@ class Iterator:
             return element
         if not isinstance(element, Failure):
             self._watch.stop()
+            if self._pass:
+                self._pass.ended = True
             raise StopIteration
         try:
             raise element.error
@@ -91,7 +105,8 @@ class Iterator:
     def load_state_dict(self, state: Mapping[str, Any], *, allow_pickle: bool = False) -> None:
         """Goes on from a saved state. If that is refused, the iterator is left as it was."""
         with self._exclusive() as stage:
-            self._adopt(checkpoint.reopen(self._plan, state, allow_pickle))
+            self._adopt(reopened := checkpoint.reopen(self._plan, state, allow_pickle))
+            self._pass = Pass(reopened, restored=True) if self._distributed else None
             self._file_digests = None
             stage.close()
 
@@ -131,6 +146,8 @@ class Iterator:
         self.close()
 
     def __del__(self) -> None:
+        if self._pass:
+            self._pass.settle()
         if self._stage is not None and on_worker_thread():
             # The collector may have interrupted the very work that closing would wait for.
             spawn(self._stage.close)
@@ -145,6 +162,8 @@ class Iterator:
         if stage is None:
             return
         self._watch.stop()
+        if self._pass:
+            self._pass.settle()
         stage.cancel()
         # Another thread may be inside `next`. Cancelling has made it leave, unless it is stuck.
         if self._lock.acquire(timeout=max(deadline - monotonic(), 0)):

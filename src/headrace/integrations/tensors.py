@@ -1,0 +1,49 @@
+"""Turns the arrays of an element into PyTorch tensors that share their memory."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from headrace.core.ownership import is_instance_of
+from headrace.core.ragged import Ragged
+from headrace.core.structure import is_container, map_leaves
+
+
+def to_tensors(torch: Any, value: Any) -> Any:
+    """Whatever a tensor cannot hold exactly stays as it is: text, dates, masked arrays."""
+    kind: type = type(value)
+    if kind is np.ndarray:
+        return _dense(torch, value)
+    if kind is tuple:
+        return tuple([to_tensors(torch, item) for item in value])
+    if is_container(kind):
+        return map_leaves(lambda leaf: to_tensors(torch, leaf), value)
+    if isinstance(value, np.generic):
+        tensor = _dense(torch, np.array(value))
+        return tensor if torch.is_tensor(tensor) else value
+    if kind is Ragged and torch.is_tensor(values := to_tensors(torch, value.values)):
+        if not values.is_nested:
+            return torch.nested.nested_tensor_from_jagged(values, _dense(torch, value.row_splits))
+    elif is_instance_of(value, "scipy.sparse", "coo_array") and torch.is_tensor(
+        values := _dense(torch, value.data)
+    ):
+        indices = np.array(value.coords, np.int64)
+        return torch.sparse_coo_tensor(indices, values, value.shape, check_invariants=False)
+    return value
+
+
+def _dense(torch: Any, array: np.ndarray[Any, Any]) -> Any:
+    dtype = array.dtype
+    if dtype.kind not in "biufc" or dtype.char in "gG":  # Long doubles would lose digits.
+        if dtype.name == "bfloat16":
+            return _dense(torch, array.view(np.int16)).view(torch.bfloat16)
+        return array
+    if array.flags.writeable and array.flags.aligned:
+        with suppress(TypeError, ValueError):  # A negative stride, or foreign byte order.
+            return torch.from_numpy(array)
+    try:
+        plain = np.dtype(f"{dtype.kind}{dtype.itemsize}")
+        return torch.from_numpy(np.array(array, plain, order="C").view(plain))
+    except TypeError:  # Such as an 8-bit float.
+        return array

@@ -1,0 +1,166 @@
+"""Deals elements to ranks, one of each round.
+
+A block is `multiple_of` rounds. The last block may be short, and `remainder` says what becomes
+of it. Padding goes through that block again, so a stream needs to remember nothing earlier.
+"""
+
+from dataclasses import field
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from headrace.core.chunks import EMPTY, Chunk, concat
+from headrace.core.errors import FailedPreconditionError
+from headrace.core.node import INFINITE, Node, Numbering, Size, frozen
+from headrace.core.scope import Scope
+from headrace.core.stage import Context, Cursor, Positions, UnaryCursor
+from headrace.ops.extent import Extent, refuse_unseeded_order
+from headrace.ops.reindex import RoutedCursor, strided
+
+REMAINDERS = ("drop", "pad", "uneven")
+
+
+@frozen
+class Distribute(Extent):
+    """It has no `arguments`, since `resuming` decides which of them a checkpoint may change."""
+
+    kind = "distribute"
+
+    shares_seeds: ClassVar[bool] = False
+    """Whether the ranks run copies of one plan, and so agree even on seeds that were drawn."""
+
+    num_replicas: int
+    rank: int
+    remainder: str | None
+    multiple_of: int = 1
+
+    presumed_alone: bool = field(default=False, kw_only=True)
+    """No ranks were given, and no job was found."""
+
+    taken: int = field(default=0, kw_only=True)
+    dealt: int = field(default=0, kw_only=True)
+    """In a run that came from other ranks, own position `taken` begins at the input's `dealt`."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self._needs_seeds:
+            refuse_unseeded_order(self.input, self)
+
+    @property
+    def _needs_seeds(self) -> bool:
+        return self.num_replicas > 1 and not self.shares_seeds
+
+    @property
+    def block(self) -> int:
+        return self.num_replicas * self.multiple_of
+
+    def share(self, count: int, remainder: str | None) -> int:
+        """How many elements this rank gets when `count` are dealt."""
+        if remainder == "uneven":
+            return -((self.rank - count) // self.num_replicas)
+        blocks = -(-count // self.block) if remainder == "pad" else count // self.block
+        return blocks * self.multiple_of
+
+    @cached_property
+    def undealt(self) -> Any:
+        """The `Size` of the input, from `dealt` on."""
+        return None if self.input.size is None else max(self.input.size - self.dealt, 0)
+
+    @cached_property
+    def size(self) -> Size:
+        if self.undealt in (None, INFINITE):
+            return self.input.size
+        return self.taken + self.share(self.undealt, self.remainder)
+
+    @property
+    def numbering(self) -> Numbering:
+        stride, offset = self.input.numbering
+        first = self.dealt + self.rank - self.taken * self.num_replicas
+        return Numbering(stride * self.num_replicas, offset + stride * first)
+
+    def remarks(self) -> list[str]:
+        how = "reads only its own elements" if self.random_access else "reads every element"
+        return [f"rank {self.rank} of {self.num_replicas} {how}"]
+
+    def open(self, context: Context) -> Cursor[Any]:
+        scope = context.scope._replace(shard=self) if self._needs_seeds else context.scope
+        if self.random_access:
+            return RoutedCursor(self, context, context.open(self.input, scope=scope), self._route)
+        return StreamCursor(self, context, scope)
+
+    def _route(self, positions: Positions) -> Positions:
+        own = positions - np.uint64(self.taken)
+        places = strided(self.input, self.dealt + self.rank, self.num_replicas, own)
+        if self.remainder == "pad" and self.undealt < INFINITE and self.undealt % self.block:
+            short = np.uint64(self.undealt % self.block)
+            last = np.uint64(self.dealt + self.undealt) - short
+            return np.where(places < last, places, last + (places - last) % short)
+        return places
+
+
+@frozen
+class DistributeFiles(Distribute):
+    """Deals the names that a reader or an interleave opens."""
+
+    def share(self, count: int, remainder: str | None) -> int:
+        return super().share(count, "uneven")
+
+    def remarks(self) -> list[str]:
+        return [f"rank {self.rank} of {self.num_replicas} reads only its own files"]
+
+
+def dealers(plan: Node) -> list[Distribute]:
+    return [node for node in plan.walk() if isinstance(node, Distribute)]
+
+
+class StreamCursor(UnaryCursor[Distribute]):
+    """Holds a block back until it is whole. A reader's failure is not dealt: all ranks get it."""
+
+    saved = ("input", "_unfinished", "_given", "padding_from")
+    _unfinished = EMPTY
+    _given = 0
+    padding_from: int | float = INFINITE
+    """The position of the first repeated element. It is set before that is given out."""
+
+    def __init__(self, node: Distribute, context: Context, scope: Scope) -> None:
+        for source in node.input.walk() if node.num_replicas > 1 else ():
+            deterministic = getattr(source, "deterministic", True)
+            if source.parallel and not scope.run.keeps_order(deterministic):
+                raise FailedPreconditionError(
+                    f"Stage {node} needs the same order in every process, but {source} delivers "
+                    "whatever is ready first. Give it `deterministic=True`."
+                )
+        super().__init__(node, context, scope)
+
+    def pull(self, count: int) -> Chunk:
+        node, given = self.node, self._given
+        affordable = max(self.input.meter.request_limit // node.block, 1)
+        blocks = min(-(-count // node.multiple_of), affordable)
+        wanted = blocks * node.block - self._unfinished.length
+        chunk = self.input.fill(wanted)
+        pieces, start = [], 0
+        for at, failure in chunk.failures.items():
+            if failure.from_reader:
+                pieces += [self._deal(chunk.slice(start, at)), chunk.slice(at, at + 1)]
+                start = at + 1
+        pieces.append(self._deal(chunk.slice(start, chunk.length) if start else chunk))
+        if chunk.length < wanted and self._unfinished.length:
+            pieces.append(self._deal_last(given + sum(map(len, pieces))))
+        result = concat(pieces)
+        self._given += result.length
+        return result
+
+    def _deal(self, chunk: Chunk) -> Chunk:
+        """This rank's part of the blocks that `chunk` completes."""
+        chunk = concat([self._unfinished, chunk])
+        whole = chunk.length - chunk.length % self.node.block
+        self._unfinished = chunk.slice(whole, chunk.length) if whole < chunk.length else EMPTY
+        own = np.arange(self.node.rank, whole, self.node.num_replicas)
+        return chunk.take(own) if whole else EMPTY
+
+    def _deal_last(self, position: int) -> Chunk:
+        node, short, self._unfinished = self.node, self._unfinished, EMPTY
+        self.padding_from = position + node.share(short.length, "uneven")
+        rounds = np.arange(node.share(short.length, node.remainder))
+        return short.lend().take((rounds * node.num_replicas + node.rank) % short.length)

@@ -1,0 +1,97 @@
+"""Refuses the plans in which one rank could run out first, and leave the others waiting."""
+
+from collections.abc import Iterator
+
+from headrace.core.errors import FailedPreconditionError, InvalidArgumentError
+from headrace.core.node import INFINITE, Node
+from headrace.ops.batch import Batch
+from headrace.ops.interleave import Interleave
+from headrace.ops.ranks.dealing import Distribute, DistributeFiles, dealers
+from headrace.ops.sliding import SlidingBatch
+from headrace.ops.unbatch import Rebatch, Unbatch
+from headrace.runtime.ranks import find_ranks
+
+_SIEVES = frozenset(
+    {
+        "bucket_by_sequence_length",
+        "filter",
+        "group_by_reducer",
+        "group_by_window",
+        "ignore_errors",
+        "pack",
+        "rejection_resample",
+        "take_while",
+        "unique",
+    }
+)
+
+
+def is_endless(plan: Node) -> bool:
+    """Also true of a filter or the like over endless input, whose `size` is unknown."""
+    if plan.size is not None or plan.kind in ("take", "take_while"):
+        return plan.size == INFINITE
+    return bool(plan.inputs) and all(map(is_endless, plan.inputs))
+
+
+def refuse_remainder(node: Distribute) -> None:
+    """Unless the elements come out even, someone has to say what becomes of the last ones."""
+    count = node.undealt
+    if node.remainder or node.block == 1 or is_endless(node.input):
+        return
+    if count is None or count % node.block:
+        amount = "an unknown number of" if count is None else str(count)
+        advice = '"pad" to repeat some under a mask, ' * (not node.dealt)
+        raise InvalidArgumentError(
+            f"Stage {node} cannot share {amount} {'remaining ' * bool(node.dealt)}elements evenly "
+            f"among {node.num_replicas} ranks, in multiples of {node.multiple_of}. Give it a "
+            f'`remainder`: "drop" to leave some out, {advice}or "uneven" if the ranks never wait '
+            "for each other."
+        )
+
+
+def _finite_dealers(plan: Node) -> Iterator[Distribute]:
+    """Those that promise equal counts, and whose end can be the end of the plan."""
+    if any(node.remainder != "uneven" for node in dealers(plan)) and not is_endless(plan):
+        if isinstance(plan, Distribute):
+            yield plan
+        for source in plan.inputs:
+            yield from _finite_dealers(source)
+
+
+def _counts_by_data(node: Node) -> bool:
+    if isinstance(node, Rebatch):
+        return _counts_by_data(node.input)
+    if isinstance(node, Unbatch):
+        return not isinstance(node.input, Batch) and bool(dealers(node)) and node.size is None
+    if isinstance(node, SlidingBatch):
+        return node.key is not None
+    return isinstance(node, Interleave) or node.kind in _SIEVES
+
+
+def refuse_unequal_counts(node: Node) -> None:
+    """Checks a stage that is being added."""
+    if not _counts_by_data(node):
+        return
+    for dealer in _finite_dealers(node):
+        if dealer.remainder != "uneven" and not isinstance(dealer, DistributeFiles):
+            raise InvalidArgumentError(
+                f"How many elements stage {node} gives depends on the data, so after {dealer} the "
+                "ranks would take unequal numbers of steps. Put it before `distribute`, or after "
+                '`repeat()`, or pass `remainder="uneven"` if the ranks never wait for each other.'
+            )
+
+
+def refuse_unequal_run(plan: Node) -> None:
+    """Checks what only the finished plan shows."""
+    for dealer in _finite_dealers(plan):
+        if isinstance(dealer, DistributeFiles) and dealer.remainder is None:
+            raise InvalidArgumentError(
+                f"Stage {dealer} splits files, so the ranks would take unequal numbers of steps. "
+                'Make the dataset endless with `repeat()`, or pass `remainder="uneven"`.'
+            )
+    for dealer in dealers(plan):
+        if dealer.presumed_alone and (found := find_ranks()) and found[0] > 1:
+            raise FailedPreconditionError(
+                f"Stage {dealer} was built before this process joined a job of {found[0]} ranks, "
+                "so each would get every element. Build it once the process group has started."
+            )
