@@ -1,0 +1,1 @@
+"""Image files to pixels. `decoding` needs the `image` extra, and `resampling` loads Numba."""
