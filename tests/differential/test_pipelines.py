@@ -18,7 +18,8 @@ from support import results
 LIMIT = 120
 
 # How far two runs must agree once a failure has passed through a stage. In Headrace a failure
-# takes a slot and an unfinished batch outlives it; tf.data mostly gives up what it held.
+# takes a slot, so it is counted or dropped like an element, and an unfinished batch outlives it.
+# docs/from-tf-data.md lists the differences.
 EVERYTHING, TO_FIRST_FAILURE, NOTHING = 2, 1, 0
 
 
@@ -78,7 +79,7 @@ STEPS = [
         ".flat_map(lambda x: Dataset.range({size}).map(lambda y: fail_if(x + y == 3, x)))",
     ),
     Step("number", "number", f".interleave({_INNER}, {{size}}, {{size}})", TO_FIRST_FAILURE, True),
-    Step("number", "number", f".interleave({_INNER}, {{cycle}})", NOTHING, needs_an_end=True),
+    Step("number", "number", f".interleave({_INNER}, {{cycle}})", TO_FIRST_FAILURE, needs_an_end=True),
     Step(
         "number",
         "number",
@@ -86,10 +87,11 @@ STEPS = [
         ".map(lambda x: x // {size} % 2), {flag})",
     ),
     Step("number", "number", ".apply(assert_cardinality({count}))", TO_FIRST_FAILURE, True),
-    Step("number", "pair", "Dataset.zip(({ds}, {other}))", TO_FIRST_FAILURE),
-    Step("number", "pair", "Dataset.zip({other}, {ds})", NOTHING),
+    Step("number", "pair", "Dataset.zip(({ds}, {other}))", NOTHING),
+    Step("number", "pair", "Dataset.zip(({ds}, Dataset.counter({signed})))"),
+    Step("number", "pair", "Dataset.zip({other}, {ds})"),
     Step("number", "pair", ".enumerate({signed})"),
-    Step("number", "dict", "Dataset.zip(dict(a={ds}, b={other}))", TO_FIRST_FAILURE),
+    Step("number", "dict", "Dataset.zip(dict(a={ds}, b={other}))", NOTHING),
     Step("number", "dict", ".map(lambda x: dict(a=x, b=-x))"),
     Step("number", "vector", ".batch({size}, {flag})", TO_FIRST_FAILURE),
     Step("number", "vector", ".map(lambda x: arange(x % {period}) + x)"),
@@ -122,7 +124,7 @@ STEPS = [
     Step("pair", "other", _WINDOW, NOTHING),
     Step("dict", "number", ".map(lambda d: d['a'] - 2 * d['b'])"),
     Step("dict", "other", ".batch({size}, {flag})", TO_FIRST_FAILURE),
-    Step("dict", "other", ".apply(pad_to_cardinality({count}))", NOTHING, needs_an_end=True),
+    Step("dict", "other", ".apply(pad_to_cardinality({count}))", needs_an_end=True),
     Step("vector", "number", ".unbatch()", needs_an_end=True),
     Step("vector", "number", ".flat_map(Dataset.from_tensor_slices)", needs_an_end=True),
     Step("vector", "number", ".map(lambda v: total(v * arange(length(v))))"),
@@ -293,12 +295,18 @@ def test_a_random_pipeline(seed):
     if ours is None or theirs is None:
         assert ours is theirs
         return
-    expected = _run(theirs, past_failures)
+    # With `repeat(0)`, this rewrite makes tf.data refuse the pipeline.
+    options = tf.data.Options()
+    options.experimental_optimization.shuffle_and_repeat_fusion = False
+    expected = _run(theirs.with_options(options), past_failures)
     assert _run(ours, past_failures) == expected
     size, their_size = ours.cardinality(), int(theirs.cardinality())
-    # tf.data calls a choice among datasets endless if any of them is, though the choices may end.
-    if their_size != hr.UNKNOWN_CARDINALITY and "choose_from" not in code:
+    # tf.data calls some datasets endless that do end: a choice among datasets of which one is
+    # endless, and the repetition of one that turns out to be empty.
+    doubtful = "choose_from" in code or (their_size == hr.INFINITE_CARDINALITY and not expected)
+    if their_size != hr.UNKNOWN_CARDINALITY and not doubtful:
         assert size == their_size
-    # Headrace knows some sizes that tf.data does not, and they must be true.
-    elif size != hr.UNKNOWN_CARDINALITY and FAILURE not in expected and "assert_" not in code:
-        assert len(expected) == (LIMIT if size == hr.INFINITE_CARDINALITY else min(size, LIMIT))
+    elif size not in (their_size, hr.UNKNOWN_CARDINALITY) and "assert_" not in code:
+        # Headrace knows some sizes that tf.data does not, and they must be true.
+        count = LIMIT if size == hr.INFINITE_CARDINALITY else min(size, LIMIT)
+        assert len(expected) == count or FAILURE in expected
