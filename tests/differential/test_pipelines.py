@@ -79,7 +79,9 @@ STEPS = [
         ".flat_map(lambda x: Dataset.range({size}).map(lambda y: fail_if(x + y == 3, x)))",
     ),
     Step("number", "number", f".interleave({_INNER}, {{size}}, {{size}})", TO_FIRST_FAILURE, True),
-    Step("number", "number", f".interleave({_INNER}, {{cycle}})", TO_FIRST_FAILURE, needs_an_end=True),
+    Step(
+        "number", "number", f".interleave({_INNER}, {{cycle}})", TO_FIRST_FAILURE, needs_an_end=True
+    ),
     Step(
         "number",
         "number",

@@ -3,14 +3,13 @@
 import copy
 import math
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from headrace.core.chunks import Chunk, Sequences
-from headrace.core.ragged import Ragged, splits_from
+from headrace.core.ragged import Ragged, filled, splits_from
 from headrace.formats.example.features import (
     Feature,
     FixedLenSequenceFeature,
@@ -82,7 +81,15 @@ def padded(feature: FixedLenSequenceFeature, values: NDArray[Any], splits: Int64
     if padding is None:
         padding = feature.dtype() if isinstance(feature.dtype, type) else 0
     steps = Ragged._unchecked(values.reshape(-1, *feature.shape), splits)
-    return Assembled(steps, np.ndarray.copy, partial(Ragged.to_dense, default_value=padding))
+
+    def batch(rows: Ragged) -> NDArray[Any]:
+        width = int(rows.row_lengths().max(initial=0))
+        dense = filled((len(rows) * width, *feature.shape), values.dtype, padding)
+        spans = Sequences.from_splits(rows.values, rows.row_splits)
+        spans.copy_into(dense, np.arange(len(rows)) * width)
+        return dense.reshape(len(rows), width, *feature.shape)
+
+    return Assembled(steps, np.ndarray.copy, batch)
 
 
 def nested(ragged: Ragged) -> Assembled:
@@ -119,11 +126,11 @@ def _uniform_rows(values: Any, length: int) -> Any:
 def _row_lengths(partition: Partition, stored: Ragged, items: Ragged, problem: str) -> Ragged:
     """The lengths of each example's rows, checked to cover exactly that example's `items`."""
     lengths, splits, counts = stored.values, stored.row_splits, items.row_lengths()
-    filled = stored.row_lengths() > 0
-    firsts, lasts = splits[:-1][filled], splits[1:][filled] - 1
+    nonempty = stored.row_lengths() > 0
+    firsts, lasts = splits[:-1][nonempty], splits[1:][nonempty] - 1
     if isinstance(partition, RaggedFeature.RowStarts):
         lengths = np.roll(stored.values, -1)
-        lengths[lasts] = counts[filled]
+        lengths[lasts] = counts[nonempty]
         lengths -= stored.values
     elif not isinstance(partition, RaggedFeature.RowLengths):
         lengths = np.diff(stored.values, prepend=0)
@@ -134,15 +141,15 @@ def _row_lengths(partition: Partition, stored: Ragged, items: Ragged, problem: s
         refuse(stored.row_lengths() != counts, problem)
         refuse((lengths < 0) | (ids < 0) | (ids > most + MAX_EMPTY_ROWS), problem, splits)
         row_counts = np.zeros_like(counts)
-        row_counts[filled] = ids[lasts] + 1
+        row_counts[nonempty] = ids[lasts] + 1
         splits = splits_from(row_counts)
         lengths = np.bincount(ids + splits[:-1].repeat(counts), minlength=splits[-1])
         return Ragged._unchecked(lengths, splits)
     refuse((lengths < 0) | (lengths > most), problem, splits)
     refuse(np.diff(splits_from(lengths)[splits]) != counts, problem)
     if isinstance(partition, RaggedFeature.RowSplits):
-        refuse(lengths[firsts] != 0, problem, splits_from(filled))
-        lengths, splits = np.delete(lengths, firsts), splits - splits_from(filled)
+        refuse(lengths[firsts] != 0, problem, splits_from(nonempty))
+        lengths, splits = np.delete(lengths, firsts), splits - splits_from(nonempty)
     return Ragged._unchecked(lengths, splits)
 
 

@@ -13,6 +13,7 @@ from headrace.formats.example.features import BYTES, FLOAT, INT64
 
 _LISTS = {BYTES: "bytes_list", FLOAT: "float_list", INT64: "int64_list"}
 _KINDS = {name: kind for kind, name in _LISTS.items()}
+_FLOAT32_OVERFLOW = 3.4028235677973366e38  # The least number that rounds to infinity.
 
 
 @cache
@@ -124,7 +125,14 @@ def encode_example(features: Mapping[str, Any]) -> bytes:
 
 
 def _values(key: str, value: Any) -> tuple[int, list[Any]]:
-    array = as_array(bytes(value) if isinstance(value, bytearray) else value, f"feature {key!r}")
+    # Single values are most of what is written, and need no array.
+    if type(value) in (bytes, bytearray):
+        return BYTES, [bytes(value)]
+    if type(value) in (int, np.int64) and -(2**63) <= value < 2**63:
+        return INT64, [int(value)]
+    if type(value) in (float, np.float32, np.float64) and abs(float(value)) < _FLOAT32_OVERFLOW:
+        return FLOAT, [float(value)]
+    array = as_array(value, f"feature {key!r}")
     if np.ma.is_masked(array):
         raise InvalidArgumentError(f"Cannot encode feature {key!r}: it has None among its values.")
     values, dtype = array.ravel().tolist(), array.dtype
@@ -133,7 +141,7 @@ def _values(key: str, value: Any) -> tuple[int, list[Any]]:
             raise InvalidArgumentError(f"Cannot encode feature {key!r}: it does not fit in int64.")
         return INT64, list(map(int, values)) if dtype.kind == "b" else values
     if dtype.kind == "f":
-        if dtype.itemsize > 4 and any(3.4028235677973366e38 <= abs(v) < np.inf for v in values):
+        if dtype.itemsize > 4 and (np.isfinite(array) & (abs(array) >= _FLOAT32_OVERFLOW)).any():
             raise InvalidArgumentError(f"Cannot encode feature {key!r}: it overflows float32.")
         return FLOAT, values
     if dtype.kind == "O" and all(isinstance(item, bytes | str) for item in values):

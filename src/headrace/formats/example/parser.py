@@ -58,18 +58,19 @@ def checked_features(features: Any, name: str = "features") -> dict[str, Feature
     return checked
 
 
-_recent: dict[int, "Parser"] = {}
+_recent: dict[int, tuple[dict[str, Feature], "Parser"]] = {}
 
 
 def parser_for(features: Any, name: str = "features") -> "Parser":
     """A parser that is kept for later calls, whether they pass these features or equal ones."""
     # The id is only a hint. Comparing with the same objects costs far less than hashing them.
-    parser = _recent.get(id(features))
-    if parser is None or parser.features != features or parser.keys != tuple(features):
+    known, parser = _recent.get(id(features), (None, None))
+    if parser is None or known != features or parser.keys != tuple(features):
         if len(_recent) >= CACHED_PARSERS:
             _recent.clear()
-        items = tuple(checked_mapping(name, features).items())
-        parser = _recent[id(features)] = _parser_by_value(items)
+        known = checked_mapping(name, features)
+        parser = _parser_by_value(tuple(known.items()))
+        _recent[id(features)] = known, parser
     return parser
 
 

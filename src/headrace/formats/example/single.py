@@ -14,6 +14,7 @@ from headrace.formats.example.features import (
     Feature,
     FixedLenFeature,
     FixedLenSequenceFeature,
+    RaggedFeature,
     Stored,
 )
 from headrace.formats.example.output import Output, Place
@@ -26,6 +27,8 @@ Getter = Callable[[], Any]
 
 
 def reads_singly(feature: Feature) -> bool:
+    if isinstance(feature, RaggedFeature):
+        return not feature.partitions and not feature.value_key
     return isinstance(feature, Stored | FixedLenSequenceFeature)
 
 
