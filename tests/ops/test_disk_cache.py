@@ -177,6 +177,11 @@ def test_ranks_with_values_of_their_own_keep_each_others_cache(tmp_path):
     assert (first + list(slow), quick) == (list(share(0)), list(share(1)))
 
 
+def test_datasets_that_differ_only_in_a_function_keep_each_others_cache(tmp_path):
+    both = [hr.Dataset.range(2).map(f).map(_stamped).cache(tmp_path) for f in (int, float)]
+    assert list(map(list, both)) == list(map(list, both))
+
+
 def test_damage_is_reported_and_then_mended(tmp_path, caplog):
     cached = hr.Dataset.range(1).map(_stamped).cache(tmp_path)
     list(cached)
@@ -198,9 +203,10 @@ def test_removing_the_folder_clears_it(tmp_path):
     assert first != list(cached) == list(cached)
 
 
-def test_ragged_columns_stay_ragged(tmp_path):
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_ragged_columns_stay_ragged(tmp_path, on_disk):
     rows = hr.Dataset.from_tensor_slices(hr.Ragged([1, 2, 3], [0, 1, 3]))
-    cached = rows.cache(tmp_path)
+    cached = rows.cache(tmp_path if on_disk else "")
     assert outcomes(cached) == outcomes(rows)
     assert outcomes(cached.batch(2)) == outcomes(rows.batch(2))
 

@@ -11,7 +11,17 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from headrace.core.chunks import END, Chunk, Failure, Rows, concat, failed, with_failures
+from headrace.core.chunks import (
+    END,
+    Chunk,
+    Failure,
+    Rows,
+    Sequences,
+    Struct,
+    concat,
+    failed,
+    with_failures,
+)
 from headrace.core.errors import FailedPreconditionError
 from headrace.core.meter import REQUEST_ELEMENTS
 from headrace.core.node import Node, Size, Unary, frozen
@@ -38,6 +48,12 @@ def _replica(failure: Failure) -> Failure:
 
 def _with_replicas(chunk: Chunk) -> Chunk:
     return with_failures(chunk.good, {at: _replica(each) for at, each in chunk.failures.items()})
+
+
+def _is_ragged(chunk: Chunk) -> bool:
+    if isinstance(chunk, Struct):
+        return any(map(_is_ragged, chunk.children))
+    return isinstance(chunk, Sequences)
 
 
 @frozen
@@ -88,9 +104,7 @@ class Collector:
         chunk = detached(chunk)
         self._end_rows()
         self._recent.append(_with_replicas(chunk))
-        self._count += chunk.length
-        if self._count >= self._meter.request_limit:
-            self.flush()
+        self._added(chunk.length)
         return chunk.lend()
 
     def add_one(self, element: Any) -> Any:
@@ -99,8 +113,13 @@ class Collector:
             self.add(failed(element))
             return element
         self._rows.append(element)
-        self._count += 1
+        self._added(1)
         return clone(element)
+
+    def _added(self, count: int) -> None:
+        self._count += count
+        if self._count >= self._meter.request_limit:
+            self.flush()
 
     def flush(self) -> None:
         self._end_rows()
@@ -159,6 +178,7 @@ class CacheCursor(Cursor[_C]):
         self._origin: Origin = ()
         self._collector: Collector | None = None
         self._pieces: list[Chunk] = []
+        self._may_be_ragged = True
 
     def pull(self, count: int) -> Chunk:
         chunk = (self._source or self._begin()).pull(count)
@@ -169,7 +189,13 @@ class CacheCursor(Cursor[_C]):
         return chunk
 
     def step(self) -> Any:
-        element = (self._source or self._begin()).next()
+        source = self._source or self._begin()
+        if self._collector and self._may_be_ragged:
+            # Only a chunk shows which arrays are to make a `Ragged` when a later pass is batched.
+            chunk = self.pull(1)
+            self._may_be_ragged = bool(chunk.failures) or _is_ragged(chunk)
+            return chunk.rows()[0] if chunk.length else END
+        element = source.next()
         if element is END:
             self._complete()
         elif self._collector:

@@ -3,6 +3,7 @@
 An archive is named after the plan's shape and its provenance, so a stale one is never looked at.
 """
 
+import gc
 import logging
 import os
 import weakref
@@ -11,7 +12,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from headrace.core.chunks import END, Chunk
+from headrace.core.chunks import Chunk
 from headrace.core.errors import DataLossError, FailedPreconditionError
 from headrace.core.fingerprint import digest
 from headrace.core.node import frozen
@@ -41,6 +42,19 @@ class DiskStore(Store):
 
     def __reduce__(self) -> Any:
         return DiskStore, ()
+
+
+_users: weakref.WeakValueDictionary[Path, DiskStore] = weakref.WeakValueDictionary()
+
+
+def _is_in_use(path: Path, since: int) -> bool:
+    """By another dataset of this process, or lately by another process."""
+    if path in _users:
+        gc.collect()  # A dataset that was dropped may linger in a cycle.
+    store = _users.get(path)
+    return (
+        bool(store and store.entry and store.entry.path == path) or path.stat().st_mtime_ns > since
+    )
 
 
 @frozen
@@ -85,13 +99,6 @@ class _DiskCacheCursor(CacheCursor[DiskCache]):
             self._changes_itself = self._values()[0] != self._entry.values
         return chunk
 
-    def step(self) -> Any:
-        source = self._source or self._begin()
-        if self._writer is None and source.node is not self.node.input:
-            return source.next()
-        chunk = self.pull(1)  # Single elements would not show which columns are ragged.
-        return chunk.rows()[0] if chunk.length else END
-
     def _values(self) -> tuple[bytes, list[str] | tuple[str, ...]]:
         node = self.node
         if node.version is not None:
@@ -121,6 +128,7 @@ class _DiskCacheCursor(CacheCursor[DiskCache]):
             if moved or (filled and filled.contents and not entry.path.exists()):
                 store.filled = None
             store.entry, store.checked_by = entry, weakref.ref(run)
+            _users[entry.path] = store
         if not (store.filled and store.filled.contents) and store.entry.path.exists():
             self._adopt(store.entry.path)
 
@@ -189,8 +197,8 @@ class _DiskCacheCursor(CacheCursor[DiskCache]):
                 self._adopt(writer.staging.folder)  # Its maps outlast its files.
         elif self.node.replaces_stale:
             for other in path.parent.glob(path.name[:-32] + "[0-9a-f]" * 32):
-                with suppress(OSError):  # What was used meanwhile is another rank's.
-                    if other != path and other.stat().st_mtime_ns <= writer.staging.began:
+                with suppress(OSError):
+                    if other != path and not _is_in_use(other, writer.staging.began):
                         remove(other)
 
     def _place_in(self, contents: Stage) -> State:

@@ -35,6 +35,11 @@ class Load(Source):
     def size(self) -> int:
         return int(self.archive.starts[-1])
 
+    @property
+    def silent(self) -> bool:
+        """A `shuffle` picks single elements from a silent input, each at the cost of its block."""
+        return self.internal or not self.archive.compression
+
     def spec(self, observe: Observe) -> Any:
         specs = self.archive.notes.get("specs")
         return observe(self) if specs is None else specs

@@ -24,6 +24,7 @@ from headrace.formats.stored.columns import ALIGNMENT, BlockEncoder, Column, dec
 VERSION = 1
 SHARD_BYTES = 256 * 1024 * 1024
 
+_DECOMPRESSED_BLOCKS = 8
 _MAGIC = b"HRSTORE\0"
 _HEADER = struct.Struct("<8sII")  # Magic, version, and the checksum of the rest.
 _MANIFEST = "manifest"
@@ -132,10 +133,11 @@ class Archive:
         return decode_block(data, block.description, block.elements, self._allow_pickle)
 
     def revisit(self, number: int) -> Column:
-        """As `read`, for random access. A block that takes no memory is opened only once."""
-        column = self._opened.get(number) or self.read(number)
-        if not self.compression:
-            self._opened[number] = column
+        """As `read`, for random access. Blocks stay open, but few of those that take memory."""
+        if (column := self._opened.get(number)) is None:
+            if self.compression and len(self._opened) >= _DECOMPRESSED_BLOCKS:
+                self._opened = {}
+            column = self._opened[number] = self.read(number)
         return column
 
 
