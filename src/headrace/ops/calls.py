@@ -18,6 +18,9 @@ class Shortcut(Protocol):
     def remark(self) -> str:
         """Says for `explain` that the function is vectorized, or why it is not."""
 
+    def may_run_ahead(self) -> bool:
+        """Whether this function and those before it give the same whenever they are run."""
+
 
 def call(function: Callable[..., Any], element: Any) -> Any:
     """A plain tuple is spread over the function's arguments."""

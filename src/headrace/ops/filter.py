@@ -13,6 +13,7 @@ from headrace.core.stage import Context, UnaryCursor
 from headrace.ops.calls import Locate, Shortcut, call, call_each, call_on_runs, failure_at
 
 _BOOLEANS = frozenset({bool, np.bool_})
+_SPARE = 64
 
 
 @frozen
@@ -40,11 +41,12 @@ class _FilterCursor(UnaryCursor[Filter]):
         self._recorders = context.scope.recorders
         names = "filtered_elements", "dropped_elements"
         self._tags = [context.tag(name) for name in names] if self._recorders else []
+        self._seen_per_kept = 1.0
 
     def pull(self, count: int) -> Chunk:
         while True:
             locate = self.input.position.__add__
-            chunk = self.input.pull(count)
+            chunk = self.input.pull(self._request_for(count))
             if not chunk.length:
                 return chunk
             if self.node.vectorized:
@@ -55,8 +57,16 @@ class _FilterCursor(UnaryCursor[Filter]):
             for recorder in self._recorders:
                 recorder.count(self._tags[0], kept.good.length)
                 recorder.count(self._tags[1], chunk.length - kept.length)
+            self._seen_per_kept = chunk.length / max(kept.length, 1)
             if kept.length:
                 return kept
+
+    def _request_for(self, count: int) -> int:
+        """Where nobody can tell, asks for enough to keep `count`, not just the shortfall."""
+        shortcut = self.node.shortcut
+        if shortcut and shortcut.may_run_ahead() and not self._recorders:
+            return int(count * self._seen_per_kept) + _SPARE
+        return count
 
     def _on_run(self, run: Chunk) -> Chunk:
         verdicts = np.asarray(call(self.node.predicate, run.stack()))
