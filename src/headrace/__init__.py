@@ -1,6 +1,6 @@
 """Headrace: fast, exactly resumable input pipelines for machine learning."""
 
-from headrace import io
+from headrace import image, io
 from headrace.core.arguments import AUTOTUNE
 from headrace.core.errors import (
     DataLossError,
@@ -19,9 +19,18 @@ from headrace.dataset.materialized import Materialized
 from headrace.dataset.results import INFINITE_CARDINALITY, UNKNOWN_CARDINALITY
 from headrace.dataset.statistics import bytes_produced_stats, latency_stats, set_stats_aggregator
 from headrace.formats.events import EventWriter
+from headrace.integrations.pytorch import TorchLoader
 from headrace.iterator import Iterator
 from headrace.ops.groups import Reducer
-from headrace.readers.records import TFRecordDataset
+from headrace.readers.images import ImageFolderDataset
+from headrace.readers.records import (
+    FixedLengthRecordDataset,
+    TarDataset,
+    TextLineDataset,
+    TFRecordDataset,
+)
+from headrace.readers.sql import SqlDataset
+from headrace.readers.tables import CsvDataset, JsonLinesDataset, ParquetDataset
 from headrace.stats.aggregator import StatsAggregator
 from headrace.stats.live import PrometheusCollector, watch
 from headrace.stats.profile import Profile
@@ -32,26 +41,36 @@ __all__ = [
     "AUTOTUNE",
     "INFINITE_CARDINALITY",
     "UNKNOWN_CARDINALITY",
+    "CsvDataset",
     "DataLossError",
     "Dataset",
     "Error",
     "EventWriter",
     "FailedPreconditionError",
+    "FixedLengthRecordDataset",
     "IdentityIndexedDataset",
+    "ImageFolderDataset",
     "InvalidArgumentError",
     "Iterator",
+    "JsonLinesDataset",
     "Materialized",
     "NotFoundError",
     "Options",
     "OutOfRangeError",
+    "ParquetDataset",
     "Profile",
     "PrometheusCollector",
     "Ragged",
     "Reducer",
     "Spec",
+    "SqlDataset",
     "StatsAggregator",
     "TFRecordDataset",
+    "TarDataset",
+    "TextLineDataset",
+    "TorchLoader",
     "bytes_produced_stats",
+    "image",
     "io",
     "latency_stats",
     "set_stats_aggregator",

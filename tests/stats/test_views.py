@@ -189,7 +189,7 @@ def test_a_registry_follows_an_aggregator_and_an_iterator():
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "prometheus_client.core", None)
-    with pytest.raises(ImportError, match=r"headrace\[prometheus\]"):
+    with pytest.raises(ImportError, match=r"pip install .*\[prometheus\]"):
         _aggregator().to_prometheus()
 
 

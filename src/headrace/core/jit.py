@@ -1,5 +1,6 @@
 """How Headrace compiles its kernels. Importing this module loads Numba, so do it on first use."""
 
+import hashlib
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -13,6 +14,9 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
 
 def kernel(function: _F) -> _F:
     """Compiles a function that Python calls. It runs outside the GIL, and is cached on disk."""
+    # Numba renews its cache only when the kernel's own file changes, but helpers and constants
+    # from other files are compiled in too. It names the cache after the function.
+    function.__qualname__ += f"_{_digest_of_sources(function)}"
     try:
         return cast(_F, numba.njit(cache=True, **_OPTIONS)(function))
     except RuntimeError:  # No folder is writable, so each process compiles for itself.
@@ -22,3 +26,19 @@ def kernel(function: _F) -> _F:
 def inline(function: _F) -> _F:
     """Compiles a helper into the kernels that call it."""
     return cast(_F, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def _digest_of_sources(function: Callable[..., Any]) -> str:
+    """Covers the function's module, those of its compiled helpers, and the integers they import."""
+    digest = hashlib.sha256()
+    modules = [function.__globals__]
+    for module in modules:
+        digest.update(module["__loader__"].get_data(module["__file__"]))
+        for value in module.values():
+            if type(value) is int:
+                digest.update(b"%d," % value)
+            elif type(value).__module__.startswith("numba.") and hasattr(value, "__wrapped__"):
+                other = value.__wrapped__.__globals__
+                if not any(other is known for known in modules):
+                    modules.append(other)
+    return digest.hexdigest()[:12]

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace.core.ownership import is_instance_of
 from headrace.core.ragged import Ragged
 from headrace.core.structure import Layout
 
@@ -26,5 +27,7 @@ def nbytes(value: Any) -> int:
         return sum(map(nbytes, value))
     if layout := Layout.of(value):
         return sum(map(nbytes, layout.values(value)))
+    if is_instance_of(value, "torch", "Tensor") and value.is_sparse:  # Its `nbytes` raises.
+        return nbytes(value._values())
     size = getattr(value, "nbytes", 0)
     return size if isinstance(size, int) else 0

@@ -59,6 +59,8 @@ def stack_leaves(leaves: Sequence[Any], path: str = "element") -> Any:
     if len(kinds) == 1:
         (kind,) = kinds
         if kind in _SCALAR_DTYPES:
+            if issubclass(kind, np.integer):  # Joining their bytes is three times as fast.
+                return np.frombuffer(bytearray().join(leaves), _SCALAR_DTYPES[kind])
             return _stack_scalars(leaves, _SCALAR_DTYPES[kind], path)
         if kind is bytes or kind is str:
             return object_array(leaves)

@@ -14,6 +14,7 @@ from headrace.core.spec import checked_specs
 from headrace.dataset.base import DatasetBase
 from headrace.iterator import Iterator
 from headrace.ops import single
+from headrace.ops.ranks import epochs
 from headrace.ops.reduce import Reduce, StateRules, reduce, refuse_endless
 from headrace.optimize import open_rewritten
 
@@ -57,9 +58,7 @@ class ResultMethods(DatasetBase):
         >>> list(shuffled) == list(shuffled.iterator(epoch=5))
         True
         """
-        epoch = arguments.integer("epoch", epoch, 0)
-        for stage in self._plan.random_stages:
-            stage.iterations = epoch
+        epochs.set_epoch(self._plan, arguments.integer("epoch", epoch, 0))
 
     def reduce(
         self,

@@ -105,6 +105,9 @@ class _BucketCursor(UnaryCursor[BucketByLength]):
                 self._sort(chunk, start)
             elif self._filling and not self.node.drop_remainder:
                 self._ready += map(self._filling.pop, sorted(self._filling))
+            elif self.node.to_boundary and len(self.node.boundaries) in self._filling:
+                # Elements that are too long are an error, even in a remainder that is dropped.
+                self._ready.append(self._filling.pop(len(self.node.boundaries)))
             else:
                 return chunk
         return concat(

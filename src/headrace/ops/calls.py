@@ -50,7 +50,7 @@ def call_each(
     results: list[Any] = []
     failures: dict[int, Failure] = {}
     keep = results.append
-    for element in chunk.good.iter_rows() if arguments is None else arguments:
+    for element in chunk.good.arguments() if arguments is None else arguments:
         if context.cancelled:
             raise Cancelled
         try:

@@ -1,6 +1,8 @@
 """`filter`: keeps the elements for which a predicate holds."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -49,11 +51,7 @@ class _FilterCursor(UnaryCursor[Filter]):
             chunk = self.input.pull(self._request_for(count))
             if not chunk.length:
                 return chunk
-            if self.node.vectorized:
-                verdicts = call_on_runs(self.context, self._on_run, chunk, locate)
-            else:
-                verdicts = self._on_each(chunk, locate)
-            kept = _select(chunk, verdicts)
+            kept = self._sift(chunk, locate)
             for recorder in self._recorders:
                 recorder.count(self._tags[0], kept.good.length)
                 recorder.count(self._tags[1], chunk.length - kept.length)
@@ -68,6 +66,20 @@ class _FilterCursor(UnaryCursor[Filter]):
             return int(count * self._seen_per_kept) + _SPARE
         return count
 
+    def _sift(self, chunk: Chunk, locate: Locate) -> Chunk:
+        if self.node.vectorized:
+            return _select(chunk, call_on_runs(self.context, self._on_run, chunk, locate))
+        proven = self.node.shortcut(chunk.good) if self.node.shortcut else None
+        if isinstance(proven, Array) and proven.array.ndim == 1:
+            return _select(chunk, Array(proven.array.astype(bool, copy=False)))
+        # The predicate gets copies, so what it does to them cannot change the elements.
+        rows = chunk.good.lend().iter_rows()
+        verdicts = call_each(self.context, self.node.predicate, chunk, locate, rows)
+        if type(chunk) is Rows and type(verdicts) is Rows:
+            with suppress(Exception):  # `_truths` finds out which verdict has no truth.
+                return Rows(list(compress(chunk.items, verdicts.items)), chunk.ownership)
+        return _select(chunk, self._truths(chunk, verdicts, locate))
+
     def _on_run(self, run: Chunk) -> Chunk:
         verdicts = np.asarray(call(self.node.predicate, run.stack()))
         if verdicts.shape != (run.length,):
@@ -77,13 +89,7 @@ class _FilterCursor(UnaryCursor[Filter]):
             )
         return Array(verdicts.astype(bool))
 
-    def _on_each(self, chunk: Chunk, locate: Locate) -> Chunk:
-        verdicts = self.node.shortcut(chunk.good) if self.node.shortcut else None
-        if isinstance(verdicts, Array) and verdicts.array.ndim == 1:
-            return Array(verdicts.array.astype(bool, copy=False))
-        # The predicate gets copies, so what it does to them cannot change the elements.
-        rows = chunk.good.lend().iter_rows()
-        verdicts = call_each(self.context, self.node.predicate, chunk, locate, rows)
+    def _truths(self, chunk: Chunk, verdicts: Chunk, locate: Locate) -> Chunk:
         good = verdicts.good
         assert isinstance(good, Rows)
         if _BOOLEANS.issuperset(map(type, good.items)):

@@ -1,10 +1,12 @@
 """`map` and `random_map`: a user's function on each element."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, Self
+from dataclasses import field, replace
+from itertools import takewhile
+from typing import Any, Self, TypeVar
 
-from headrace.core.chunks import END, Chunk, Marker, from_batch, packed_batches
+from headrace.core.chunks import END, Chunk, Marker, Rows, concat, from_batch, packed_batches
+from headrace.core.chunks.landing import Landing
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.node import Observe, frozen
 from headrace.core.ownership import IMMUTABLE, claim_each
@@ -14,9 +16,39 @@ from headrace.ops.calls import Shortcut, call, call_each, call_on_runs
 from headrace.ops.elementwise import Elementwise, ElementwiseCursor
 from headrace.runtime.processes.remote import good_positions
 
+_LARGE_ELEMENT = 64 * 1024
+_HOT_BYTES = 512 * 1024
+
 
 @frozen
-class Map(Elementwise):
+class _Function(Elementwise):
+    fills_batch: bool = field(default=False, kw_only=True)
+    """Whether each request is for a batch, into which large results can go at once."""
+
+
+_F = TypeVar("_F", bound=_Function)
+
+
+class _FunctionCursor(ElementwiseCursor[_F]):
+    def pull(self, count: int) -> Chunk:
+        size = self.context.meter.element_bytes
+        if not self.node.fills_batch or size < _LARGE_ELEMENT or count == 1:
+            return super().pull(count)
+        landing, landed = None, 0
+        while landed < count:
+            piece = super().pull(min(count - landed, int(_HOT_BYTES / size) + 1))
+            if type(piece) is not Rows or not piece.length:
+                break
+            landing = landing or Landing(piece.items[0], count)
+            fitted = sum(takewhile(bool, map(landing.put, range(landed, count), piece.items)))
+            landed, piece = landed + fitted, piece.slice(fitted, piece.length)
+            if piece.length:
+                break
+        return concat([landing.chunk(landed), piece]) if landing else piece
+
+
+@frozen
+class Map(_Function):
     kind = "map"
 
     function: Callable[..., Any]
@@ -47,7 +79,7 @@ class Map(Elementwise):
         return (_VectorizedCursor if self.vectorized else _MapCursor)(self, context)
 
 
-class _MapCursor(ElementwiseCursor[Map]):
+class _MapCursor(_FunctionCursor[Map]):
     def __init__(self, node: Map, context: Context) -> None:
         super().__init__(node, context)
         self.steps = (not self.ahead or context.meter.tuned) and not node.takes_packed
@@ -78,7 +110,7 @@ class _MapCursor(ElementwiseCursor[Map]):
         return claim_each(results)[0]
 
 
-class _VectorizedCursor(ElementwiseCursor[Map]):
+class _VectorizedCursor(_FunctionCursor[Map]):
     def compute(self, chunk: Chunk, positions: Positions) -> Chunk:
         return call_on_runs(self.context, self._on_run, chunk, positions.item)
 
@@ -93,7 +125,7 @@ class _VectorizedCursor(ElementwiseCursor[Map]):
 
 
 @frozen
-class RandomMap(Elementwise):
+class RandomMap(_Function):
     kind = "random_map"
 
     function: Callable[..., Any]
@@ -114,7 +146,7 @@ class RandomMap(Elementwise):
         return _RandomMapCursor(self, context)
 
 
-class _RandomMapCursor(ElementwiseCursor[RandomMap]):
+class _RandomMapCursor(_FunctionCursor[RandomMap]):
     def __init__(self, node: RandomMap, context: Context) -> None:
         super().__init__(node, context)
         self._key = node.key(context.scope)
@@ -123,6 +155,6 @@ class _RandomMapCursor(ElementwiseCursor[RandomMap]):
         generators = self._key.generators(self.node.unsharded(good_positions(chunk, positions)))
         arguments = (
             (*element, rng) if type(element) is tuple else (element, rng)
-            for element, rng in zip(chunk.good.iter_rows(), generators, strict=True)
+            for element, rng in zip(chunk.good.arguments(), generators, strict=True)
         )
         return call_each(self.context, self.node.function, chunk, positions.item, arguments)

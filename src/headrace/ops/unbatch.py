@@ -17,7 +17,7 @@ from headrace.core.chunks import (
 )
 from headrace.core.components import declared_specs, is_exact
 from headrace.core.errors import InvalidArgumentError
-from headrace.core.node import INFINITE, Observe, Size, Unary, frozen
+from headrace.core.node import INFINITE, Node, Observe, Size, Unary, frozen
 from headrace.core.spec import batched
 from headrace.core.stage import Context, UnaryCursor
 from headrace.core.structure import leaves, map_leaves
@@ -40,6 +40,13 @@ def _leading_size(specs: Any) -> int | None:
     return next(iter(sizes.values()), None)
 
 
+def _batch_size(plan: Node) -> int | None:
+    # `batch` knows its size even past a function, where the specs are only observed.
+    if type(plan) is Batch and plan.drop_remainder:
+        return plan.batch_size
+    return _leading_size(declared_specs(plan))
+
+
 @frozen
 class Unbatch(Unary):
     kind = "unbatch"
@@ -51,7 +58,7 @@ class Unbatch(Unary):
     @cached_property
     def size(self) -> Size:
         size = self.input.size
-        each = None if size is None else _leading_size(declared_specs(self.input))
+        each = None if size is None else _batch_size(self.input)
         if size == 0 or each == 0:
             return None if size == INFINITE else 0
         if size is None or size == INFINITE:

@@ -10,6 +10,7 @@ from headrace.core.node import Node
 from headrace.core.scope import Scope
 from headrace.core.stage import Stage
 from headrace.optimize.drop_idle import drop_idle
+from headrace.optimize.fill_batch import fill_batch
 from headrace.optimize.fuse_processes import fuse_processes
 from headrace.optimize.keep_packed import keep_packed
 from headrace.optimize.parse_ahead import parse_ahead
@@ -21,6 +22,7 @@ REWRITES: tuple[Callable[[Node], Node], ...] = (
     vectorize,
     keep_packed,
     parse_ahead,
+    fill_batch,
     fuse_processes,
 )
 

@@ -69,7 +69,7 @@ def diagnose(costs: Sequence[Cost], conditions: Conditions) -> Diagnosis:
         advice = "Nothing in the pipeline needs to change: look at the training step."
         return Diagnosis(wait_share, stage, Cause.SLOW_CONSUMER, evidence, advice, 1.0)
 
-    prefetched = any(cost.stage.kind == "prefetch" for cost in chain)
+    prefetched = any(cost.stage.kind.startswith("prefetch") for cost in chain)
     # Two sides that both hold the GIL would only take turns.
     if not prefetched and wait_share < 1 - _WORTH_OVERLAPPING and conditions.gil_share < 0.8:
         evidence = "The pipeline stands still while the loop works, and the loop while it does."

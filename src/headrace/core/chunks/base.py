@@ -94,6 +94,10 @@ class Chunk:
         """As `rows`, for a caller that looks at each element once."""
         return self.rows()
 
+    def arguments(self) -> Iterable[Any]:
+        """As `iter_rows`, but they may pin a block: for a function whose results are claimed."""
+        return self.iter_rows()
+
     def batches(self, size: int) -> list[Any]:
         """Stacks each run of `size` elements, of which the last may be short."""
         return Rows(self.rows()).batches(size)

@@ -58,6 +58,11 @@ class Array(Chunk):
             return array
         return map(np.ndarray.copy, array)
 
+    def arguments(self) -> Iterable[Any]:
+        array = self.array
+        as_views = not self.borrowed and array.flags.c_contiguous and array.dtype.kind in "biufc"
+        return array if as_views else self.iter_rows()
+
     def batches(self, size: int) -> list[Any]:
         array = clone(self.array) if self.borrowed else self.array
         if size >= self.length:

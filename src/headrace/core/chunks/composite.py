@@ -54,6 +54,9 @@ class Struct(Chunk):
     def iter_rows(self) -> Iterable[Any]:
         return self.layout.build_each([child.iter_rows() for child in self.children], self.length)
 
+    def arguments(self) -> Iterable[Any]:
+        return self.layout.build_each([child.arguments() for child in self.children], self.length)
+
     def batches(self, size: int) -> list[Any]:
         try:
             columns = [child.batches(size) for child in self.children]
@@ -89,6 +92,9 @@ class Traced(Struct):
 
     def iter_rows(self) -> Iterable[Any]:
         return self.records.iter_rows()
+
+    def arguments(self) -> Iterable[Any]:
+        return self.records.arguments()
 
     def batches(self, size: int) -> list[Any]:
         return self.records.batches(size)

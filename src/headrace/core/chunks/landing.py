@@ -11,7 +11,7 @@ from headrace.core.structure import Layout
 
 
 class Landing:
-    """Room for `capacity` elements like `first`. Arrays go into one array, and the rest in a list."""
+    """Room for `capacity` elements like `first`. Arrays go into one array, others in a list."""
 
     def __init__(self, first: Any, capacity: int) -> None:
         self._layout = Layout.of(first)
