@@ -26,11 +26,11 @@ class Prefetch(OneToOne):
         """Reading ahead of a prefetch would outgrow the buffer that was asked for."""
         return False
 
-    def open(self, context: Context) -> "_PrefetchCursor":
-        return _PrefetchCursor(self, context)
+    def open(self, context: Context) -> "PrefetchCursor":
+        return PrefetchCursor(self, context)
 
 
-class _PrefetchCursor(BackgroundCursor[Prefetch]):
+class PrefetchCursor(BackgroundCursor[Prefetch]):
     def __init__(self, node: Prefetch, context: Context) -> None:
         super().__init__(node, context)
         size = node.buffer_size

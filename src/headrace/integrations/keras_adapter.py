@@ -1,0 +1,63 @@
+"""Feeds `fit`, `evaluate` and `predict` of Keras 3. Importing this module imports Keras."""
+
+from collections.abc import Iterator as PythonIterator
+from itertools import islice
+from typing import Any
+
+import keras
+from keras.src.trainers.data_adapters.generator_data_adapter import GeneratorDataAdapter
+
+from headrace.core.node import INFINITE, Node
+from headrace.core.ownership import is_instance_of
+from headrace.integrations.arrays import map_arrays, narrowed, numbers_of, unmasked
+from headrace.iterator import Iterator
+from headrace.ops.ranks.epochs import set_epoch
+
+_LOOK = 2
+"""The most batches that Keras reads to build a model, before it starts again."""
+
+_REMEDY = 'keras.config.set_x64_mode("explicit_x64")'
+
+
+class KerasAdapter(GeneratorDataAdapter):  # type: ignore[misc]
+    """Keras's adapter of generators, with a length and with a new generator for each epoch.
+
+    Keras's public `PyDataset` would not do: it asks for batches by index, and cannot end a stream.
+    """
+
+    def __init__(self, plan: Node) -> None:
+        self._plan = plan
+        self._output_signature = None
+
+    @property
+    def num_batches(self) -> int | None:
+        size = self._plan.size
+        return None if size is None or size == INFINITE else int(size)
+
+    def generator(self) -> PythonIterator[Any]:
+        """One pass. A mere look is no epoch, so the order is the same for a model that is built."""
+        plan, number = self._plan, 0
+        epoch = max((stage.iterations for stage in plan.random_stages), default=0)
+        with Iterator(plan, epoch) as batches:
+            for number, batch in enumerate(batches, 1):
+                if number == min(_LOOK + 1, plan.size or INFINITE):
+                    set_epoch(plan, epoch + 1)
+                yield map_arrays(_checked, batch)
+        if number <= _LOOK:
+            set_epoch(plan, epoch + 1)
+
+    def get_tf_dataset(self) -> Any:
+        if self._output_signature is None:
+            self._first_batches = list(islice(self.generator(), _LOOK))
+        return super().get_tf_dataset()
+
+
+def _checked(leaf: Any, path: str) -> Any:
+    """Makes the cast that Keras would make without looking at the values."""
+    leaf = unmasked(leaf, path, "Keras")
+    if keras.config.x64_mode() != "off":
+        return leaf
+    if is_instance_of(leaf, "scipy.sparse", "sparray"):
+        leaf.data = narrowed(leaf.data, path, _REMEDY)
+    array = numbers_of(leaf)
+    return leaf if array is None else narrowed(array, path, _REMEDY)
