@@ -1,0 +1,1 @@
+"""The `headrace` command: a thin layer over the readers, `hr.io` and `Dataset.profile`."""
