@@ -1,4 +1,4 @@
-"""Whether the copy to a GPU overlaps the step: `python -m benchmarks.devices torch` or `jax`."""
+"""Whether the copy to a GPU overlaps the step: `python -m benchmarks.devices torch|jax BATCH`."""
 
 import statistics
 import sys
@@ -8,7 +8,7 @@ import numpy as np
 
 import headrace as hr
 
-BATCH_SIZE, STEPS, ROUNDS = 256, 100, 5
+STEPS, ROUNDS = 60, 5
 SIDE, PRODUCTS = 8192, 8
 
 
@@ -50,11 +50,11 @@ def milliseconds_per_step(batches, step):
     return 1e3 * (time.perf_counter() - start) / STEPS
 
 
-def main(framework):
+def main(framework, batch_size):
     device, put, step = {"torch": torch_parts, "jax": jax_parts}[framework]()
     images = np.random.default_rng(0).integers(256, size=(1024, 224, 224, 3), dtype=np.uint8)
-    batches = hr.Dataset.from_tensor_slices(images).repeat().batch(BATCH_SIZE)
-    resident = put(images[:BATCH_SIZE])
+    batches = hr.Dataset.from_tensor_slices(images).repeat().batch(batch_size)
+    resident = put(images[:batch_size])
     loops = {
         "the step alone": lambda: [resident] * (STEPS + 1),
         "prefetch, and a copy in the loop": lambda: map(put, batches.prefetch()),
@@ -65,9 +65,10 @@ def main(framework):
     for _ in range(ROUNDS):
         for name, loop in loops.items():
             times[name].append(milliseconds_per_step(loop(), step))
+        times.setdefault("making a batch, alone", []).append(milliseconds_per_step(batches, len))
     for name, found in times.items():
         print(f"{name:<34} {statistics.median(found):6.2f} ms ({min(found):.2f}-{max(found):.2f})")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(sys.argv[1], int(sys.argv[2]))
