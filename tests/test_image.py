@@ -33,7 +33,7 @@ KINDS = SEQUENTIAL | {
     "palette": {"format": "PNG", "mode": "P", "transparency": bytes(range(9))},
     "alpha": {"format": "PNG", "mode": "RGBA"},
     "one bit": {"format": "PNG", "mode": "1"},
-    **{name: {"format": name} for name in ["WEBP", "GIF", "BMP", "TIFF", "PPM"]},
+    **{name: {"format": name} for name in ["WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF"]},
 }
 
 DECODERS = {

@@ -41,12 +41,11 @@ def _shard(index):
 
 def _headrace(files, antialias):
     import headrace as hr
-    from headrace import image
 
     def augment(example, rng):
         data = example["image"]
-        crop = image.decode_random_resized_crop(data, _SIZE, rng, antialias=antialias)
-        return image.random_flip(crop, rng), example["label"]
+        crop = hr.image.decode_random_resized_crop(data, _SIZE, rng, antialias=antialias)
+        return hr.image.random_flip(crop, rng), example["label"]
 
     features = {
         "image": hr.io.FixedLenFeature([], bytes),

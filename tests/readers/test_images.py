@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace import image
-from headrace.readers.images import ImageFolderDataset
+from headrace import ImageFolderDataset, image
 
 from conformance import source
 from support import results
