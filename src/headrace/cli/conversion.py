@@ -1,0 +1,97 @@
+"""`headrace convert`: from any of four formats to any other, by way of Arrow."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+import pyarrow as pa
+
+from headrace.cli.examples import Survey
+from headrace.cli.reporting import Result, counted
+from headrace.cli.sources import TABLES, Source, format_of, suffixes_of
+from headrace.cli.writers import Writer
+from headrace.core.errors import InvalidArgumentError
+from headrace.formats import files
+from headrace.formats.staging import Staging, sync
+from headrace.formats.tables.json_values import with_any_as
+from headrace.formats.tfrecord.export import Export
+
+_COMPRESSIONS = {"gz": "GZIP", "zst": "ZSTD", "bz2": "BZ2", "xz": "XZ", "zlib": "ZLIB"}
+
+
+class _Output(Export):
+    """One file of any format, which is put in place as `to_tfrecord` does it."""
+
+    @contextmanager
+    def staged(self) -> Iterator[Path]:
+        parent = Path(self._folder or "/" if self._local else tempfile.gettempdir())
+        with closing(Staging(parent)) as staging:
+            yield (path := staging.folder / "output")
+            sync(path)
+            self._publish([path])
+
+
+def schema_of(source: Source) -> pa.Schema:
+    return source.format.given(source.format.schema(source.names[0]))
+
+
+def tables_of(source: Source, description: str) -> Iterator[pa.Table]:
+    """The rows of a table format, all with `schema_of` the source."""
+    schema = schema_of(source)
+    for name, rows in source.tables(description):
+        table = pa.table(rows)
+        if source.kind == "jsonl":  # A column of any values has no type while it is all null.
+            stored = pa.schema(with_any_as(pa.string(), pa.struct(schema)))
+            table = table.cast(stored).cast(schema)
+        ours, theirs = ({f.name: f.type for f in fields} for fields in (schema, table.schema))
+        for key in ours | theirs:
+            if ours.get(key) != theirs.get(key):
+                raise InvalidArgumentError(
+                    f"Column {key!r} is {theirs.get(key, 'absent')} in {name}, but "
+                    f"{ours.get(key, 'absent')} in {source.names[0]}."
+                )
+        yield table.select(schema.names).cast(schema)
+
+
+def convert(
+    source: Source, target: str, kind: str | None, overwrite: bool, round_floats: bool, base64: bool
+) -> Result:
+    target = files.as_name(target)
+    kind, suffixes = kind or format_of(target, "--to"), suffixes_of(target)
+    compression = _COMPRESSIONS.get(suffixes[0], "") if suffixes else ""
+    if unknown := {source.kind, kind} - {"tfrecord", *TABLES}:
+        raise click.UsageError(f"{min(unknown)} is not tfrecord, parquet, jsonl or csv.")
+    if kind == "parquet" and compression:
+        raise click.UsageError(f"Parquet compresses itself. Leave .{suffixes[0]} off the name.")
+    count = 0
+
+    def counting(parts: Iterable[Any]) -> Iterator[Any]:
+        nonlocal count
+        for part in parts:
+            count += 1 if isinstance(part, bytes) else len(part)
+            yield part
+
+    with _Output(target, None, overwrite).staged() as path:
+        writer = Writer(path, compression, "\t" if "tsv" in suffixes else ",", round_floats, base64)
+        if source.kind == kind == "tfrecord" and not source.columns:
+            writer.records(counting(record for _, record in source.records("Copying")))
+        else:
+            schema, tables = _read(source)
+            if not len(schema):
+                for _ in tables:  # If damage is the cause, this raises it.
+                    pass
+                raise InvalidArgumentError(f"{source.names[0]} has no columns to convert.")
+            getattr(writer, kind)(schema, counting(tables))
+    data = {"output": target, "format": kind, "rows": count}
+    return Result(data, [f"Wrote {counted(count, 'row')} to {target}."])
+
+
+def _read(source: Source) -> tuple[pa.Schema, Iterator[pa.Table]]:
+    if source.kind in TABLES:
+        return schema_of(source), tables_of(source, "Converting")
+    # The very last record may have a feature of its own, so no sample will do.
+    survey = Survey(source.records("Finding features"), source.columns)
+    return survey.schema, survey.tables(source.records("Converting"))
