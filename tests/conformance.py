@@ -7,6 +7,7 @@ An operator is given datasets whose elements are `{"id": int64, "x": float32[3]}
 that the engine has. A source is given a folder for its files, and must write the same ones again.
 """
 
+import gc
 import itertools
 import pickle
 import sys
@@ -234,10 +235,12 @@ class _OperatorInvariants(_Invariants):
         # 200 MB pass through in all.
         large = hr.Dataset.range(2000).map(lambda index: _element(index, width=25_000))
         tracemalloc.start()
+        gc.disable()  # The collector counts objects, not bytes, so no data may wait for it.
         try:
             count = sum(1 for _ in itertools.islice(self.apply(large), 2000))
             peak = tracemalloc.get_traced_memory()[1]
         finally:
+            gc.enable()
             tracemalloc.stop()
         assert count
         assert peak < 100e6

@@ -23,6 +23,7 @@ from headrace.formats import files
 from headrace.ops.files import refuse_changed_file
 from headrace.ops.ranks.resuming import deals, fitted
 from headrace.optimize import open_rewritten
+from headrace.runtime.fanout import map_at_once
 
 FORMAT = "headrace iterator"
 VERSION = 1
@@ -46,9 +47,9 @@ def _split(data: bytes, size: int) -> list[bytes]:
 
 def file_digests(plan: Node) -> bytes:
     """The name and the content of each file that the plan names, in a few bytes."""
-    return b"".join(
-        digest(name, _NAME_DIGEST) + files.content_digest(name) for name in _input_files(plan)
-    )
+    names = _input_files(plan)
+    pairs = zip(names, map_at_once(files.content_digest, names), strict=True)
+    return b"".join(digest(name, _NAME_DIGEST) + content for name, content in pairs)
 
 
 def capture(plan: Node, stage: Stage, digests: bytes, allow_pickle: bool) -> dict[str, Any]:
@@ -135,7 +136,8 @@ def _refuse_other_files(plan: Node, saved: bytes) -> None:
                 f"The checkpoint was saved from other files ({len(entries)} then, {len(names)} "
                 f"now): {detail}."
             )
-        refuse_changed_file(name, entry[_NAME_DIGEST:])
+    pairs = list(zip(names, entries, strict=True))
+    map_at_once(lambda pair: refuse_changed_file(pair[0], pair[1][_NAME_DIGEST:]), pairs)
 
 
 def write(checkpoint: dict[str, Any], path: str | os.PathLike[str]) -> None:

@@ -40,7 +40,7 @@ def decode(data: bytes, *, max_pixels: int = MAX_PIXELS) -> Pixels:
 def decode_random_resized_crop(
     data: bytes,
     size: int | Size,
-    rng: np.random.Generator,
+    rng: "np.random.Generator",
     scale: tuple[float, float] = (0.08, 1.0),
     ratio: tuple[float, float] = (3 / 4, 4 / 3),
     method: str = "bilinear",
@@ -104,7 +104,7 @@ def resize(
     return resample(pixels, Box(0, 0, *pixels.shape[:2]), _size(size), *_filter(method, antialias))
 
 
-def random_flip(image: Any, rng: np.random.Generator) -> Pixels:
+def random_flip(image: Any, rng: "np.random.Generator") -> Pixels:
     """Mirrors left and right half of the time, and otherwise gives the image itself.
 
     >>> random_flip(np.uint8([[[1, 2, 3], [4, 5, 6]]]), np.random.default_rng(2)).tolist()
@@ -177,7 +177,7 @@ def _filter(method: Any, antialias: Any) -> tuple[str, bool]:
     return method, arguments.flag("antialias", antialias) and method != "nearest"
 
 
-def _generator(rng: Any) -> np.random.Generator:
+def _generator(rng: Any) -> "np.random.Generator":
     if not isinstance(rng, np.random.Generator):
         raise InvalidArgumentError(
             f"`rng` must be a NumPy Generator, as `random_map` gives, not {type(rng).__name__}."

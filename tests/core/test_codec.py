@@ -1,7 +1,11 @@
+import datetime
 import typing
+import uuid
 from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
+from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import msgpack
 import numpy as np
@@ -127,3 +131,14 @@ def test_pickle_needs_consent_both_to_save_and_to_restore():
     assert _round_trip([Fraction(1, 3)], allow_pickle=True) == [Fraction(1, 3)]
     with pytest.raises(hr.FailedPreconditionError, match="function that stage buffer holds: "):
         _stored(lambda: 1, allow_pickle=True)
+
+
+def test_the_values_of_table_readers_need_no_pickle():
+    ambiguous = datetime.datetime(2026, 10, 25, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Paris"))
+    values = [ambiguous, ambiguous.astimezone(datetime.UTC), ambiguous.date(), ambiguous.time()]
+    values += [datetime.timedelta(-1, 2, 3), Decimal("1.10"), uuid.UUID(int=7)]
+    dataset = hr.Dataset.range(7).map(values.__getitem__).shuffle(7, seed=0)
+    first, second = iter(dataset), iter(dataset)
+    next(first)
+    second.load_state_dict(first.state_dict())
+    assert list(map(repr, second)) == list(map(repr, first))

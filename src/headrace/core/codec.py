@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
-from headrace.core import chunks
+from headrace.core import chunks, standard_values
 from headrace.core.errors import Error, FailedPreconditionError
 from headrace.core.ownership import is_instance_of
 from headrace.core.ragged import Ragged
@@ -132,7 +132,7 @@ class Encoder:
         for tag, parts_of in _REGISTERED.items():
             if (parts := parts_of(value)) is not None:
                 return tag, *parts
-        return "pickle", self._pickled(value)
+        return standard_values.parts_of(value) or ("pickle", self._pickled(value))
 
     def _chunk(self, chunk: chunks.Chunk) -> tuple[Any, ...]:
         if isinstance(chunk, chunks.Flawed):
@@ -241,6 +241,7 @@ _DECODERS: dict[str, Callable[..., Any]] = {
     **{tag: _mapping(kind) for tag, kind in _MAPPINGS.items()},
     **{tag: kind.from_splits for tag, kind in _SPANS.items()},
     **{tag: _struct(kind) for tag, kind in _STRUCTS.items()},
+    **standard_values.DECODERS,
     "array": chunks.Array,
     "batches": chunks.Batches,
     "bytearray": bytearray,

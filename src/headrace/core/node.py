@@ -182,13 +182,7 @@ class Node:
         """This node, over inputs that give the same elements as its own."""
         if all(replacements.get(source, source) is source for source in self.inputs):
             return self
-
-        def swapped(value: Any) -> Any:
-            if type(value) is tuple and value and isinstance(value[0], Node):
-                return tuple(map(swapped, value))
-            return replacements.get(value, value) if isinstance(value, Node) else value
-
-        return self.changed(**{name: swapped(value) for name, value in vars(self).items()})
+        return self.changed(**{key: _swapped(old, replacements) for key, old in vars(self).items()})
 
     def sources_first(self) -> Iterator[Node]:
         """Yields each node of the plan once, after all of its inputs."""
@@ -218,6 +212,12 @@ class Node:
     def __str__(self) -> str:
         name = "" if self.name is None else f" {self.name!r}"
         return f"{self.kind}{name} ({self.site})"
+
+
+def _swapped(value: Any, replacements: Mapping[Node, Node]) -> Any:
+    if type(value) is tuple and value and isinstance(value[0], Node):
+        return tuple(_swapped(item, replacements) for item in value)
+    return replacements.get(value, value) if isinstance(value, Node) else value
 
 
 @frozen

@@ -52,7 +52,7 @@ class OrderMethods(DatasetBase):
             raise InvalidArgumentError("Cannot shuffle all of an infinite dataset.")
         reshuffle = arguments.flag("reshuffle_each_iteration", reshuffle_each_iteration, True)
         seeds = Randomness(arguments.seed(seed))
-        return wrap(Shuffle(self._plan, size, seeds, reshuffle, name=name))
+        return wrap(Shuffle(self._plan, seeds, reshuffle, size, name=name))
 
     def repeat(self, count: int | None = None, name: str | None = None) -> Dataset:
         """Goes through the dataset `count` times, or forever. Each pass is a new epoch upstream.

@@ -72,16 +72,16 @@ def call_on_runs(
     and gets them lent.
     """
     good = chunk.good.lend()
-
-    def run(start: int, stop: int) -> Chunk:
+    runs, results = [(0, good.length)] if good.length else [], []
+    while runs:
         if context.cancelled:
             raise Cancelled
+        start, stop = runs.pop()
         try:
-            return function(good.slice(start, stop))
+            results.append(function(good.slice(start, stop)))
         except Exception as error:
             if stop - start == 1:
-                return failed(failure_at(context, error, chunk, start, locate))
-        middle = (start + stop) // 2
-        return concat([run(start, middle), run(middle, stop)])
-
-    return run(0, good.length) if good.length else good
+                results.append(failed(failure_at(context, error, chunk, start, locate)))
+            else:
+                runs += [((start + stop) // 2, stop), (start, (start + stop) // 2)]
+    return concat(results)

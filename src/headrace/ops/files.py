@@ -1,5 +1,6 @@
 """File readers: an interleave of files, each read through a `Format`."""
 
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import field
@@ -19,6 +20,10 @@ from headrace.ops.interleave import Interleave
 from headrace.ops.sources import FileNames
 from headrace.runtime.fanout import map_at_once
 from headrace.runtime.threads import Task
+
+_NO_MORE = Block(EMPTY, {}, last=True)
+_HAND_OFF_SECONDS = 0.001
+_MOST_BLOCKS_AT_ONCE = 4
 
 
 @frozen
@@ -106,7 +111,7 @@ def refuse_changed_file(name: str, digest: bytes) -> None:
 
 
 class _FileCursor(Cursor[ReadFile]):
-    """Holds one block, and has the next one read in the background.
+    """Holds one block, and has the next few read in the background.
 
     Its state is the bookmark before that block and a count of elements since, so nothing that
     was read ahead needs saving.
@@ -116,7 +121,9 @@ class _FileCursor(Cursor[ReadFile]):
         super().__init__(node, context)
         self._file: BinaryIO | None = None
         self._blocks: Iterator[Block] | None = None
-        self._coming: Task[Block | None] | None = None
+        self._waiting: deque[Block] = deque()
+        self._coming: Task[list[Block]] | None = None
+        self._blocks_at_once = 1
         self._digest: bytes | None = None
         self._start: Bookmark = {}
         self._block = Block(EMPTY, {})
@@ -128,40 +135,53 @@ class _FileCursor(Cursor[ReadFile]):
                 return EMPTY
             self._taken -= self._block.elements.length
             self._start = self._block.end
-            block = self._await(self._coming) if self._coming else self._read_block()
-            self._block, self._coming = block or Block(EMPTY, self._start, last=True), None
+            if not self._waiting:
+                self._waiting.extend(self._await(self._coming) if self._coming else self._read(1))
+                self._coming = None
+            self._block = self._waiting.popleft()
             self.prepare()
         elements = self._block.elements
         start, self._taken = self._taken, min(self._taken + count, elements.length)
         return elements.slice(start, self._taken)
 
     def prepare(self) -> None:
-        if self._coming is None and not self._block.last and not self.context.cancelled:
+        newest = self._waiting[-1] if self._waiting else self._block
+        if self._coming is None and not newest.last and not self.context.cancelled:
             self._coming = Task(self._read_ahead)
 
-    def _await(self, coming: Task[Block | None]) -> Block | None:
+    def _await(self, coming: Task[list[Block]]) -> list[Block]:
         start = perf_counter()
-        block = coming.result()
-        self.context.meter.waited += perf_counter() - start
-        return block
+        blocks = coming.result()
+        waited = perf_counter() - start
+        self.context.meter.waited += waited
+        # A short wait is the hand-off itself, which reading more at a time spreads thinner.
+        if _HAND_OFF_SECONDS / 20 < waited < _HAND_OFF_SECONDS * len(blocks):
+            self._blocks_at_once = min(self._blocks_at_once + 1, _MOST_BLOCKS_AT_ONCE)
+        return blocks
 
-    def _read_ahead(self) -> Block | None:
+    def _read_ahead(self) -> list[Block]:
         start, cpu_start = perf_counter(), thread_time()
-        block = self._read_block()
+        blocks = self._read(self._blocks_at_once)
         self.context.meter.background.add(perf_counter() - start, thread_time() - cpu_start)
-        return block
+        return blocks
 
-    def _read_block(self) -> Block | None:
+    def _read(self, count: int) -> list[Block]:
+        blocks = [self._read_block()]
+        while len(blocks) < count and not blocks[-1].last and not self.context.cancelled:
+            blocks.append(self._read_block())
+        return blocks
+
+    def _read_block(self) -> Block:
         node = self.node
         try:
             if self._blocks is None:
                 self._file = open_file(node.file)
                 self._blocks = node.format.blocks(self._file, node.file, self._start)
-            block = next(self._blocks, None)
+            block = next(self._blocks, _NO_MORE)
         except (Error, OSError) as error:
             error.add_note(f"While reading {node.file}.")
             block = Block(failed(Failure(error, from_reader=True)), {}, last=True)
-        if block is None or block.last or self.context.cancelled:
+        if block.last or self.context.cancelled:
             self._close_file()
         return block
 
@@ -180,7 +200,7 @@ class _FileCursor(Cursor[ReadFile]):
 
     def restore(self, state: State) -> None:
         if not state:
-            self._block = Block(EMPTY, {}, last=True)
+            self._block = _NO_MORE
             return
         self._start, self._taken, self._digest = state["start"], state["taken"], state["digest"]
         self._block = Block(EMPTY, self._start)

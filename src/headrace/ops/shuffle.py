@@ -14,8 +14,9 @@ from headrace.core.chunks import EMPTY, Chunk
 from headrace.core.chunks.pool import Ids, Pool
 from headrace.core.meter import REQUEST_ELEMENTS
 from headrace.core.node import Size, Unary, frozen
-from headrace.core.seeds import Randomness, counters
+from headrace.core.seeds import counters
 from headrace.core.stage import Context, State, UnaryCursor
+from headrace.ops.reindex import RandomOrder
 
 WHOLE_INPUT = 2**62
 """A buffer size that no input fills."""
@@ -25,31 +26,17 @@ _SLOTS_AHEAD = 256
 
 
 @frozen
-class Shuffle(Unary):
+class Shuffle(RandomOrder, Unary):
     kind = "shuffle"
 
     buffer_size: int
-    seeds: Randomness
-    reshuffle: bool
 
     @cached_property
     def size(self) -> Size:
         return self.input.size
 
-    @property
-    def randomness(self) -> Randomness:
-        return self.seeds
-
-    @property
-    def unseeded_order(self) -> bool:
-        return self.seeds.given_seed is None
-
     def arguments(self) -> dict[str, Any]:
-        return {
-            "buffer_size": self.buffer_size,
-            "seed": self.seeds.given_seed,
-            "reshuffle_each_iteration": self.reshuffle,
-        }
+        return {"buffer_size": self.buffer_size, **super().arguments()}
 
     def open(self, context: Context) -> "_ShuffleCursor":
         by_position = self.input.silent and self.input.random_access
@@ -83,7 +70,7 @@ class _ShuffleCursor(UnaryCursor[Shuffle]):
 
     def __init__(self, node: Shuffle, context: Context) -> None:
         super().__init__(node, context)
-        self._key = context.scope.key(node.seeds, "shuffle", every_epoch=node.reshuffle)
+        self._key = node.key(context.scope)
         self._step = 0
         self._filled = False
         self._draining = False

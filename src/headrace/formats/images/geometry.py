@@ -31,7 +31,7 @@ class Box(NamedTuple):
         return cls(top, left, top + height, left + width)
 
     @classmethod
-    def random(cls, size: Size, rng: np.random.Generator, scale: Any, ratio: Any) -> Self:
+    def random(cls, size: Size, rng: "np.random.Generator", scale: Any, ratio: Any) -> Self:
         """The rule of torchvision's `RandomResizedCrop`."""
         for _ in range(_ATTEMPTS):
             share, shape, down, across = rng.random(4).tolist()
