@@ -9,7 +9,7 @@ import headrace as hr
 from headrace.io import FixedLenFeature, VarLenFeature
 
 import wire
-from support import plain, results
+from support import plain, results, run_python
 
 ROUNDS = int(os.getenv("HEADRACE_FUZZ_ROUNDS", "20"))
 KINDS = {"f": "float", "i": "int64", "b": "bytes", "a/long/shared/prefix/i": "int64"}
@@ -110,3 +110,16 @@ def test_sequence_examples(seed):
         else:
             found = {key: [result[0][key], *result[1][key]] for key in KINDS}
             assert plain(found) == plain(expected), record
+
+
+def test_kernels_stay_inside_their_buffers(tmp_path):
+    code = """
+        import runpy, sys
+        fuzz = runpy.run_path(sys.argv[1])
+        for seed in range(10):
+            fuzz["test_examples"](seed)
+            fuzz["test_sequence_examples"](seed)
+        print("done")
+    """
+    checked = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    assert run_python(code, __file__, **checked) == "done\n"

@@ -60,8 +60,7 @@ def locate(
                     return False
                 feature = find_feature(data, key, key_end, table, slots, words)
                 if feature >= 0:
-                    spans[feature, 0, row] = max(value, 0)
-                    spans[feature, 1, row] = max(value_end, 0)
+                    spans[feature, 0, row], spans[feature, 1, row] = value, value_end
     return True
 
 

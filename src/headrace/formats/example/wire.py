@@ -185,13 +185,13 @@ def read_blobs(data: Bytes, position: int, end: int, out: Int64s, first: int, ro
 @inline
 def key_and_value(data: Bytes, position: int, end: int) -> tuple[bool, int, int, int, int]:
     """Whether a map's entry is usual, and the bounds of its key and of its value."""
-    key = key_end = value = value_end = -1
+    key = key_end = value = value_end = 0  # What is absent is empty, and inside the buffer.
     while position < end:
         tag = load8(data, position)
         start, position = delimited(data, position + 1, end)
-        if start >= 0 and tag == FIELD_1 and key < 0:
+        if start >= 0 and tag == FIELD_1 and not key:
             key, key_end = start, position
-        elif start >= 0 and tag == FIELD_2 and value < 0:
+        elif start >= 0 and tag == FIELD_2 and not value:
             value, value_end = start, position
         else:
             return False, 0, 0, 0, 0
