@@ -103,7 +103,7 @@ def test_each_process_gives_its_part_of_a_batch_and_saves_its_own_state(tmp_path
         jax.config.update("jax_platforms", "cpu")
         jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address)
         sharding = jax.NamedSharding(jax.make_mesh((2,), ("data",)), jax.P("data"))
-        dataset = hr.Dataset.range(12).shard(2, rank).batch(2).prefetch_to_device(sharding)
+        dataset = hr.Dataset.range(12).distribute().batch(2).prefetch_to_device(sharding)
         first, second = iter(dataset), iter(dataset)
         next(first)
         with ocp.CheckpointManager(folder) as manager:
@@ -123,6 +123,11 @@ def test_each_process_gives_its_part_of_a_batch_and_saves_its_own_state(tmp_path
         for rank in ranks:
             rank.kill()
     assert printed == [["(4,) 22 [4, 6]"], ["(4,) 22 [5, 7]"]]
+
+    alone = iter(hr.Dataset.range(12).distribute(1, 0).batch(4))
+    with ocp.CheckpointManager(tmp_path) as manager:
+        manager.restore(1, args=ocp.args.Composite(data=IteratorState(alone)))
+    assert ints(alone) == [[4, 5, 6, 7], [8, 9, 10, 11]]
 
 
 def _with_manager(folder, iterator, fresh, model):
