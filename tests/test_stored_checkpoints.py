@@ -8,7 +8,7 @@ import headrace as hr
 
 from support import outcomes
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parent / "data"
 
 
 def pipeline():

@@ -1,6 +1,8 @@
 """Stacks a list of elements into a batch. This is the only place where types are promoted."""
 
+import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any, NoReturn
 
@@ -70,6 +72,9 @@ def stack_leaves(leaves: Sequence[Any], path: str = "element") -> Any:
             return Ragged.from_rows(leaves)
         if is_instance_of(leaves[0], "scipy.sparse", "coo_array"):
             return _stack_sparse(leaves, path)
+        if is_instance_of(leaves[0], "torch", "Tensor") and len(set(map(_dtype, leaves))) == 1:
+            with suppress(RuntimeError, TypeError):  # The general way says what is wrong.
+                return sys.modules["torch"].stack(leaves).numpy()
     others = kinds - {type(None)}
     if (
         len(others) == 1 and (dtype := _SCALAR_DTYPES.get(others.pop())) is not None
