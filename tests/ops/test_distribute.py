@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace.ops.ranks import epochs as epochs_module
 
 from conformance import operator
 from support import Spy, fail_at, ints, outcomes, results, write_records
@@ -214,7 +213,7 @@ def test_a_look_is_no_epoch_and_an_abandoned_pass_needs_set_epoch(make):
     list(batches.take(2))
     with pytest.raises(hr.FailedPreconditionError, match="set_epoch"):
         list(batches)
-    epochs_module.set_epoch(batches._plan, 1)
+    batches.set_epoch(1)
     assert ints(batches) == epochs[1]
 
 

@@ -1,6 +1,7 @@
 """`batch`: stacks runs of consecutive elements."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
@@ -10,8 +11,12 @@ from headrace.core.chunks import EMPTY, Batches, Chunk, Rows, concat, failed
 from headrace.core.errors import Cancelled
 from headrace.core.meter import REQUEST_ELEMENTS
 from headrace.core.node import INFINITE, Observe, Size, Unary, frozen
+from headrace.core.recycling import Recycler
 from headrace.core.spec import batched
 from headrace.core.stage import Context, Positions, Stage, State, UnaryCursor
+from headrace.ops.large_batches import LARGE_BYTES, stack_recycled
+
+_RECYCLED_BATCHES = 8
 
 
 def stacked(elements: Chunk) -> Chunk:
@@ -114,6 +119,7 @@ class StackingCursor(UnaryCursor[_S]):
         self._size = node.batch_size
         self._aligned = True
         self._stacks_lazily = type(node).collate is Stacking.collate
+        self._recycler: Recycler | None = None
 
     def aligned(self) -> bool:
         """A failure takes a slot of its own, so later batches no longer start where they would."""
@@ -132,6 +138,11 @@ class StackingCursor(UnaryCursor[_S]):
         ]
 
     def _collate(self, elements: Chunk, start: int) -> Chunk:
+        size = int(self.input.meter.element_bytes * elements.length)
+        if size >= LARGE_BYTES and self._stacks_lazily and not elements.columnar:
+            self._recycler = self._recycler or Recycler(_RECYCLED_BATCHES * size)
+            with suppress(Exception):  # The usual way gives the better message.
+                return Rows([stack_recycled(elements, self._recycler)])
         return collated(self.context, self.node.collate, elements, start)
 
     def _gathered(self, members: Chunk, starts: list[int], lengths: list[int]) -> Chunk:
@@ -160,6 +171,8 @@ class BatchCursor(StackingCursor[Batch]):
         chunk = self.input.fill(wanted)
         if chunk.failures:
             self._aligned = False
+        elif chunk.length == wanted == size and not self._unfinished.length:
+            return self._collate(chunk, start)  # The usual case, which needs none of the rest.
         results: list[Chunk] = []
         for first, run, failure in runs(chunk):
             results += self._whole_batches(run, start + first + run.length)

@@ -13,6 +13,7 @@ import numpy as np
 
 from headrace.core.chunks import END, Array, Chunk, Ownership, Rows
 from headrace.core.errors import FailedPreconditionError, InvalidArgumentError
+from headrace.core.meter import REQUEST_ELEMENTS
 from headrace.core.node import Node, Observe, frozen
 from headrace.core.ownership import claim_each
 from headrace.core.stage import Context, Positions
@@ -118,6 +119,7 @@ class _IndexableCursor(ElementwiseCursor[Indexable]):
     def __init__(self, node: Indexable, context: Context) -> None:
         super().__init__(node, context)
         self.steps = not self.ahead and not node.items.in_bulk
+        self.input.meter.request_limit = REQUEST_ELEMENTS  # Indices need no weighing first.
 
     def step(self) -> Any:
         if (index := self.input.next()) is END:

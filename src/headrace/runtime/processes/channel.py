@@ -9,14 +9,13 @@ import mmap
 import os
 import pickle
 import struct
-import sys
-from collections import deque
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from headrace.core.recycling import Recycler
 from headrace.runtime.processes.protocol import Load, Reply, Run
 
 _PIPE_BYTES = 60_000
@@ -34,44 +33,13 @@ def shared_memory() -> int | None:
         return None
 
 
-class _Recycler:
-    """Reuses the buffers whose last view is gone, since new pages cost more than a copy does."""
-
-    def __init__(self) -> None:
-        self._given: deque[NDArray[np.uint8]] = deque()
-        self._bytes = 0
-
-    def copy(self, data: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        buffer = None
-        while buffer is None and self._given:
-            unused = _references(self._given) == _UNUSED
-            if not unused and self._bytes + data.size <= _RECYCLED_BYTES:
-                break
-            oldest = self._given.popleft()
-            self._bytes -= oldest.size
-            buffer = oldest if unused and oldest.size == data.size else None
-        buffer = np.empty_like(data) if buffer is None else buffer
-        buffer[:] = data
-        if data.size <= _RECYCLED_BYTES:
-            self._given.append(buffer)
-            self._bytes += data.size
-        return buffer
-
-
-def _references(buffers: deque[Any]) -> int:
-    return sys.getrefcount(buffers[0])
-
-
-_UNUSED = _references(deque([object()]))
-
-
 class _Memory:
     """A file in memory that both ends map. The sender makes it large enough."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._mapped: NDArray[np.uint8] = np.empty(0, np.uint8)
-        self._recycler = _Recycler()
+        self._recycler = Recycler(_RECYCLED_BYTES)
 
     def write(self, buffers: list[memoryview]) -> bool:
         sizes = [buffer.nbytes for buffer in buffers]
@@ -91,7 +59,7 @@ class _Memory:
 
     def release(self) -> None:
         self._mapped = np.empty(0, np.uint8)
-        self._recycler = _Recycler()
+        self._recycler = Recycler(_RECYCLED_BYTES)
         os.ftruncate(self._descriptor, 0)
 
     def _places(self, sizes: list[int]) -> list[NDArray[np.uint8]]:

@@ -1,11 +1,13 @@
 """Turns a worker's results into columns, which cost the parent far less to unpickle and batch."""
 
+import sys
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from headrace.core.chunks import Array, Chunk, Rows, Struct
+from headrace.core.chunks import Array, Chunk, Ownership, Rows, Struct
 from headrace.core.ragged import splits_from
 from headrace.core.structure import Layout
 
@@ -14,28 +16,37 @@ _LARGE_ARRAY = 32 * 1024
 
 
 def in_columns(chunk: Chunk) -> Chunk:
-    """The same elements, of the same types. The chunk must be settled."""
-    return _column(chunk.items) if isinstance(chunk, Rows) and chunk.length else chunk
+    """The same elements, of the same types, which will be the receiver's own once unpickled."""
+    if isinstance(chunk, Rows) and chunk.length:
+        return _column(chunk.items, chunk.ownership)
+    return chunk.settled()
 
 
-def _column(items: list[Any]) -> Chunk:
+def _column(items: list[Any], ownership: Ownership) -> Chunk:
+    """Sending an array copies it, so only other objects need settling first."""
     first = items[0]
     kind = type(first)
     if len(set(map(type, items))) > 1:
-        return Rows(items)
+        return Rows(items, ownership).settled()
     if kind is tuple or kind is dict:
         layout = Layout.of(first)
         assert layout is not None
         outlines: Any = map(len, items) if kind is tuple else map(tuple, items)
         if first and len(set(outlines)) == 1:
-            return Struct(layout, list(map(_column, layout.columns(items))), len(items))
+            children = [_column(column, ownership) for column in layout.columns(items)]
+            return Struct(layout, children, len(items))
     elif issubclass(kind, np.generic):
         if first.dtype.kind in "biufc" and first.dtype.type is kind:
             return Array(np.fromiter(items, first.dtype, len(items)))
     elif kind is np.ndarray and _are_small_and_alike(items):
         even = len(set(map(len, items))) == 1
         return Array(np.array(items, first.dtype)) if even else _Uneven(items)
-    return Rows(items)
+    elif kind is np.ndarray and all(a.flags.carray and not a.dtype.hasobject for a in items):
+        return Rows([array.view() for array in items])  # Pickle would keep a repeat as one object.
+    elif kind is getattr(sys.modules.get("torch"), "Tensor", None) and not any(map(vars, items)):
+        with suppress(TypeError, RuntimeError):  # NumPy cannot hold them, or they have gradients.
+            return _Tensors(_column([tensor.numpy() for tensor in items], ownership))
+    return Rows(items, ownership).settled()
 
 
 def _are_small_and_alike(arrays: list[Any]) -> bool:
@@ -58,3 +69,22 @@ class _Uneven(Rows):
 
 def _split(values: Any, splits: Any) -> Chunk:
     return Rows([values[start:stop].copy() for start, stop in pairwise(splits.tolist())])
+
+
+class _Tensors(Chunk):
+    """Travels as arrays, and arrives as rows of tensors."""
+
+    __slots__ = ("arrays",)
+
+    def __init__(self, arrays: Chunk) -> None:
+        self.arrays = arrays
+        self.length = arrays.length
+
+    def __reduce__(self) -> Any:
+        return _tensors, (self.arrays,)
+
+
+def _tensors(arrays: Chunk) -> Chunk:
+    import torch
+
+    return Rows(list(map(torch.from_numpy, arrays.rows())))

@@ -53,7 +53,6 @@ class Host:
         for number in request.programs:
             chunk = self._apply(number, chunk, positions)
             seconds.append(process_time() - began)
-        chunk = chunk.settled()
         try:
             parcel = Packer(reply=True).pack(with_failures(in_columns(chunk.good), chunk.failures))
         except Exception as error:
