@@ -41,3 +41,15 @@ def test_what_a_worker_returns_twice_arrives_as_two_objects(shape, library):
         assert numbers == [0]
         array += 1
         numbers.clear()
+
+
+def test_tensors_from_a_worker_batch_shuffle_and_resume_as_any_others():
+    torch = pytest.importorskip("torch")
+    source = torch.utils.data.TensorDataset(torch.rand(40, 3), torch.arange(40))
+    here = hr.Dataset.from_indexable(source)
+    there = hr.Dataset.from_indexable(source, 1, executor="process")
+    assert outcomes(there.batch(6)) == outcomes(here.batch(6))
+    first, second = (there.shuffle(9, seed=0).iterator(epoch=0) for _ in range(2))
+    found = outcomes(first, 5)
+    second.load_state_dict(first.state_dict())
+    assert found + outcomes(second) == outcomes(here.shuffle(9, seed=0))

@@ -17,7 +17,7 @@ def stack_recycled(elements: Chunk, recycler: Recycler) -> Any:
     """As `elements.stack()`, except that an error does not name the component."""
     if type(elements) is Struct:
         return elements.layout.build(stack_recycled(part, recycler) for part in elements.children)
-    if type(elements) is not Rows:
+    if not isinstance(elements, Rows):
         return elements.stack()
     items = elements.items
     if layout := common_layout(items, "element"):

@@ -1,13 +1,14 @@
 """Turns a worker's results into columns, which cost the parent far less to unpickle and batch."""
 
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from headrace.core.chunks import Array, Chunk, Ownership, Rows, Struct
+from headrace.core.chunks import Array, Chunk, Indices, Ownership, Rows, Struct, concat
 from headrace.core.ragged import splits_from
 from headrace.core.structure import Layout
 
@@ -71,20 +72,37 @@ def _split(values: Any, splits: Any) -> Chunk:
     return Rows([values[start:stop].copy() for start, stop in pairwise(splits.tolist())])
 
 
-class _Tensors(Chunk):
-    """Travels as arrays, and arrives as rows of tensors."""
+class _Tensors(Rows):
+    """Tensors held as arrays. They become tensors again only if they are not batched."""
 
     __slots__ = ("arrays",)
+    ownership = Ownership.OWNED
 
     def __init__(self, arrays: Chunk) -> None:
         self.arrays = arrays
         self.length = arrays.length
 
     def __reduce__(self) -> Any:
-        return _tensors, (self.arrays,)
+        return _Tensors, (self.arrays,)
 
+    @property
+    def items(self) -> list[Any]:  # type: ignore[override]
+        import torch
 
-def _tensors(arrays: Chunk) -> Chunk:
-    import torch
+        return list(map(torch.from_numpy, self.arrays.rows()))
 
-    return Rows(list(map(torch.from_numpy, arrays.rows())))
+    def slice(self, start: int, stop: int) -> Chunk:
+        return _Tensors(self.arrays.slice(start, stop))
+
+    def take(self, indices: Indices) -> Chunk:
+        return _Tensors(self.arrays.take(indices))
+
+    @classmethod
+    def join(cls, chunks: Sequence[Self]) -> Chunk:
+        return _Tensors(concat(chunk.arrays for chunk in chunks))
+
+    def batches(self, size: int) -> list[Any]:
+        return self.arrays.batches(size)
+
+    def nbytes(self) -> int:
+        return self.arrays.nbytes()
