@@ -1,9 +1,13 @@
 """Gives docstring examples the names that they take for granted, and adds `--no-skips`."""
 
+import re
+
 import numpy as np
 import pytest
 
 import headrace as hr
+
+_NEEDS_A_FRAMEWORK = re.compile("MissingExtraError|ModuleNotFoundError")
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +30,10 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
-    return _refusing_skips((yield), item.config)
+    report = yield
+    if isinstance(item, pytest.DoctestItem) and _NEEDS_A_FRAMEWORK.search(report.longreprtext):
+        report.outcome, report.longrepr = "skipped", (str(item.path), 0, "needs a framework")
+    return _refusing_skips(report, item.config)
 
 
 @pytest.hookimpl(wrapper=True)
