@@ -4,7 +4,7 @@ python run.py example           train a classifier from TFRecords, stop, and res
 python run.py test [ARGS]       run the tests; ARGS go to pytest
 python run.py lint              run ruff, mypy and the check of import layers
 python run.py benchmark JOB...  time jobs beside their peers
-python run.py peers             install the peers and frameworks, without which some tests are skipped
+python run.py peers             install the peers and frameworks that some tests need
 """
 
 import os

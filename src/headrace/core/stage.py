@@ -100,6 +100,10 @@ class Cursor(Generic[_N]):
         """A shortcut for `pull(1)` that builds no chunk. It returns what `Stage.next` does."""
         raise NotImplementedError
 
+    def last_origin(self, record: bytes | None) -> str | None:
+        """As `Chunk.origin`, for the element that `step` has just returned."""
+        return None
+
     def gather(self, positions: Positions) -> Chunk:
         """For random access: the elements at one or more positions, all of them in range."""
         raise NotImplementedError
@@ -300,6 +304,8 @@ class Stage(Saveable):
 
     def last_origin(self, record: bytes | None) -> str | None:
         """As `Chunk.origin`, for the element that `next` has just returned."""
+        if self._steps and self._held_until < self.position:
+            return self.cursor.last_origin(record)
         index = self._held.length - (self._held_until - self.position) - 1
         return self._held.origin(index, record) if 0 <= index < self._held.length else None
 

@@ -51,6 +51,9 @@ class _TakeCursor(UnaryCursor[Take]):
     def step(self) -> Any:
         return self.input.next() if self.input.position < self.node.count else END
 
+    def last_origin(self, record: bytes | None) -> str | None:
+        return self.input.last_origin(record)
+
     def rewind(self, count: int) -> bool:
         return self.input.rewind(count)
 

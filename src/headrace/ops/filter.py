@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.core.chunks import Array, Chunk, Flawed, Rows, with_failures
-from headrace.core.errors import InvalidArgumentError
+from headrace.core.chunks import Array, Chunk, Flawed, Marker, Rows, with_failures
+from headrace.core.errors import Cancelled, InvalidArgumentError
 from headrace.core.node import Unary, frozen
+from headrace.core.ownership import clone
 from headrace.core.stage import Context, UnaryCursor
 from headrace.ops.calls import Locate, Shortcut, call, call_each, call_on_runs, failure_at
 
@@ -44,6 +45,22 @@ class _FilterCursor(UnaryCursor[Filter]):
         names = "filtered_elements", "dropped_elements"
         self._tags = [context.tag(name) for name in names] if self._recorders else []
         self._seen_per_kept = 1.0
+        self.steps = not (node.vectorized or self._recorders)
+
+    def step(self) -> Any:
+        while not isinstance(element := self.input.next(), Marker):
+            if self.context.cancelled:
+                raise Cancelled
+            try:
+                if call(self.node.predicate, clone(element)):
+                    break
+            except Exception as error:
+                origin = self.last_origin(getattr(error, "record", None))
+                return self.context.failure(error, self.input.position - 1, origin)
+        return element
+
+    def last_origin(self, record: bytes | None) -> str | None:
+        return self.input.last_origin(record)
 
     def pull(self, count: int) -> Chunk:
         while True:

@@ -1,6 +1,6 @@
 """`map` and `random_map`: a user's function on each element."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import field, replace
 from itertools import takewhile
 from typing import Any, Self, TypeVar
@@ -10,8 +10,8 @@ from headrace.core.chunks.landing import Landing
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.node import Observe, frozen
 from headrace.core.ownership import IMMUTABLE, claim_each
-from headrace.core.seeds import Randomness
-from headrace.core.stage import Context, Positions
+from headrace.core.seeds import Key, Randomness, counters
+from headrace.core.stage import Context, Positions, Stage
 from headrace.ops.calls import Shortcut, call, call_each, call_on_runs
 from headrace.ops.elementwise import Elementwise, ElementwiseCursor
 from headrace.runtime.processes.remote import good_positions
@@ -30,6 +30,30 @@ _F = TypeVar("_F", bound=_Function)
 
 
 class _FunctionCursor(ElementwiseCursor[_F]):
+    _function: Callable[..., Any]
+
+    def _step_with(self, function: Callable[..., Any]) -> None:
+        """Offers the shortcut for single elements, unless workers are sure to do them."""
+        self._function = function
+        self.steps = not self.ahead or self.context.meter.tuned
+
+    def step(self) -> Any:
+        if self.ahead and not self.ahead.stands_aside():
+            return next(iter(self.pull(1).rows()), END)
+        element = self.input.next()
+        if isinstance(element, Marker):
+            return element
+        try:
+            result = self._function(*element) if type(element) is tuple else self._function(element)
+        except Exception as error:
+            origin = self.input.last_origin(getattr(error, "record", None))
+            return self.context.failure(error, self.input.position - 1, origin)
+        if type(result) in IMMUTABLE:
+            return result
+        results = [result]
+        del element, result  # Any reference left here would make the result look shared.
+        return claim_each(results)[0]
+
     def pull(self, count: int) -> Chunk:
         size = self.context.meter.element_bytes
         if not self.node.fills_batch or size < _LARGE_ELEMENT or count == 1:
@@ -82,8 +106,8 @@ class Map(_Function):
 class _MapCursor(_FunctionCursor[Map]):
     def __init__(self, node: Map, context: Context) -> None:
         super().__init__(node, context)
-        self.steps = (not self.ahead or context.meter.tuned) and not node.takes_packed
-        self._function = node.function
+        self._step_with(node.function)
+        self.steps &= not node.takes_packed
 
     def compute(self, chunk: Chunk, positions: Positions) -> Chunk:
         shortcut, takes_packed = self.node.shortcut, self.node.takes_packed
@@ -91,23 +115,6 @@ class _MapCursor(_FunctionCursor[Map]):
             return call_each(self.context, self._function, chunk, positions.item, packed)
         results = shortcut(chunk.good) if shortcut else None
         return results or call_each(self.context, self._function, chunk, positions.item)
-
-    def step(self) -> Any:
-        if self.ahead and not self.ahead.stands_aside():
-            return next(iter(self.pull(1).rows()), END)
-        element = self.input.next()
-        if isinstance(element, Marker):
-            return element
-        try:
-            result = self._function(*element) if type(element) is tuple else self._function(element)
-        except Exception as error:
-            origin = self.input.last_origin(getattr(error, "record", None))
-            return self.context.failure(error, self.input.position - 1, origin)
-        if type(result) in IMMUTABLE:
-            return result
-        results = [result]
-        del element, result  # Any reference left here would make the result look shared.
-        return claim_each(results)[0]
 
 
 class _VectorizedCursor(_FunctionCursor[Map]):
@@ -146,10 +153,29 @@ class RandomMap(_Function):
         return _RandomMapCursor(self, context)
 
 
+class _WithGenerator:
+    """Calls the function for the element that was just taken. Generators are keyed in bulk."""
+
+    def __init__(self, node: RandomMap, key: Key, source: Stage) -> None:
+        self._node, self._key, self._source = node, key, source
+        self._generators: Iterator[Any] = iter(())
+        self._next_position = 0
+
+    def __call__(self, *element: Any) -> Any:
+        position = self._source.position - 1
+        rng = next(self._generators, None) if position == self._next_position else None
+        if rng is None:
+            self._generators = self._key.generators(self._node.unsharded(counters(position, 256)))
+            rng = next(self._generators)
+        self._next_position = position + 1
+        return self._node.function(*element, rng)
+
+
 class _RandomMapCursor(_FunctionCursor[RandomMap]):
     def __init__(self, node: RandomMap, context: Context) -> None:
         super().__init__(node, context)
         self._key = node.key(context.scope)
+        self._step_with(_WithGenerator(node, self._key, self.input))
 
     def compute(self, chunk: Chunk, positions: Positions) -> Chunk:
         generators = self._key.generators(self.node.unsharded(good_positions(chunk, positions)))
