@@ -81,15 +81,15 @@ def tf_reduce(count):
 JOBS = [
     Job(
         "scalars",
-        300_000,
-        lambda: 300_000,
+        100_000,
+        lambda: 100_000,
         {"headrace": scalars, "tf.data": tf_scalars, "grain": grain_scalars},
         target=50,
     ),
     Job(
         "scalars-per-element",
-        300_000,
-        lambda: 300_000,
+        100_000,
+        lambda: 100_000,
         {
             "headrace, no rewrites": functools.partial(scalars, rewrites=False),
             "tf.data": tf_scalars,
@@ -111,8 +111,8 @@ JOBS = [
     ),
     Job(
         "reduce",
-        300_000,
-        lambda: 300_000,
+        100_000,
+        lambda: 100_000,
         {
             "headrace": reduce,
             "tf.data": tf_reduce,
