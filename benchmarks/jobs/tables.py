@@ -35,7 +35,7 @@ def _write_parquet(table, path):
     from pyarrow import parquet
 
     narrow = [(name, pa.float32() if name in FLOATS else pa.int64()) for name in table.column_names]
-    parquet.write_table(table.cast(pa.schema(narrow)), path, use_dictionary=False)
+    parquet.write_table(table.cast(pa.schema(narrow)), path)
 
 
 def _write_json(table, path):

@@ -248,6 +248,11 @@ def test_a_row_past_the_limit_is_refused(read, monkeypatch):
         list(read('a,b\n1,x\n2,"' + "x" * 500 + '"\n', buffer_size=16))
 
 
+def test_a_single_column_may_hold_other_delimiters(read):
+    assert list(read("tags\na|b\n")) == [{"tags": "a|b"}]
+    assert [row["tags"] for row in read("tags\na;b\nc\n\nd\n")] == ["a;b", "c", "d"]
+
+
 def test_files_without_rows(read):
     assert list(read("")) == list(read("\n\n")) == list(read("a,b")) == []
 

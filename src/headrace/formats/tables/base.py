@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -70,7 +71,6 @@ class TableFormat(Format):
 
     def __init__(self, defaults: Mapping[str, Any]) -> None:
         self.defaults = defaults
-        self._schema: pa.Schema | None = None
 
     def infer(self, names: Sequence[str]) -> pa.Schema:
         raise NotImplementedError
@@ -83,9 +83,11 @@ class TableFormat(Format):
         if not self.samples:
             return self.infer([name])
         with _INFERRING:
-            if self._schema is None:
-                self._schema = self.infer(self.samples)
-            return self._schema
+            return self._shared_schema
+
+    @cached_property
+    def _shared_schema(self) -> pa.Schema:
+        return self.infer(self.samples)
 
     def blocks(self, file: BinaryIO, name: str, start: Bookmark) -> Iterator[Block]:
         try:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass
+from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from headrace.core.errors import DataLossError, InvalidArgumentError
 from headrace.core.spec import Spec
 from headrace.formats.arrow import nulls_of
 from headrace.formats.reader import Block, Bookmark, Numbers
-from headrace.formats.scanner import Scanner, within_limit
+from headrace.formats.scanner import within_limit
 from headrace.formats.streams import Stream
 from headrace.formats.tables import text
 from headrace.formats.tables.base import (
@@ -28,6 +29,7 @@ from headrace.formats.tables.base import (
 from headrace.formats.tables.csv_head import Dialect, Head, unnamed
 from headrace.formats.tables.csv_kernels import find_rows
 from headrace.formats.tables.csv_values import FALSE, TRUE, Notation, is_textual
+from headrace.runtime.fanout import map_at_once
 
 _HEAD_BYTES = 128 * 1024
 _MAX_ROWS = 2**17
@@ -137,15 +139,13 @@ class CsvFormat(TableFormat):
                     for column in found.keys() & chosen:
                         found[column] += table[column].chunks
         require_columns([*self.columns.types, *self.defaults], found, names[0])
-        return pa.schema(
-            (column, self._type(column, pa.chunked_array(parts, pa.binary()), names[0]))
-            for column, parts in found.items()
-        )
+        types = map_at_once(lambda column: self._type(column, found[column], names[0]), list(found))
+        return pa.schema(zip(found, types, strict=True))
 
-    def _type(self, column: str, parts: pa.ChunkedArray, name: str) -> pa.DataType:
+    def _type(self, column: str, parts: list[pa.Array], name: str) -> pa.DataType:
         if column in self.columns.types:
             return self.columns.types[column]
-        fields = parts.combine_chunks()
+        fields = pa.chunked_array(parts, pa.binary()).combine_chunks()
         kind = self.notation.infer(fields)
         if kind is None and (rivals := self.notation.rivals(fields)):
             example = next(v for v in fields.to_pylist() if b"," in v or b"." in v).decode()
@@ -306,21 +306,15 @@ class _Parser:
         )
 
 
-class _Scanner(Scanner):
-    """Its `number` counts lines."""
-
+class _Scanner(text.RowScanner):
     def __init__(self, parser: _Parser, stream: Stream, name: str, start: Bookmark) -> None:
         super().__init__(stream, name, start)
         self._parser = parser
 
-    def subject(self) -> str:
-        return f"line {self.number + 1}"
-
     def scan(self) -> Iterator[Block]:
         while (rows := self._parser.rows_in(self.data)).size:
-            elements = self._parser.elements(rows, self.number + 1)
-            self.number += rows.line_count - elements.length
-            yield self.advance(elements, rows.size)
+            parse = partial(self._parser.elements, rows, self.number + 1)
+            yield self.cut(parse, rows.size, rows.line_count)
         within_limit(len(self.data), text.MAX_ROW_BYTES)
 
     def finish(self) -> Iterator[Block]:

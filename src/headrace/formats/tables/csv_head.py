@@ -120,11 +120,12 @@ def _width(rows: list[_Row]) -> int:
 
 
 def _regularity(rows: list[_Row]) -> tuple[int, int]:
-    """How well a delimiter splits the rows. One that splits no row beats one that splits some."""
+    """Ranks a delimiter by the rows that it splits alike. Failing that, the fewer the better."""
     width = _width(rows)
-    if width < 2:
-        return 0, sum(len(row.cells) == 1 for row in rows) if len(rows) else 0
-    return sum(len(row.cells) == width for row in rows), width
+    widths = [len(row.cells) for row in rows]
+    if width > 1 and (widths[0] > 1 or widths.count(width) > 1):
+        return widths.count(width), width
+    return 0, widths.count(1)
 
 
 def _below_title(rows: list[_Row]) -> _Row:

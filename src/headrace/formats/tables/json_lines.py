@@ -4,6 +4,7 @@ import json
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -14,7 +15,7 @@ from headrace.core.chunks import EMPTY, Blobs, Chunk, Failure, with_failures
 from headrace.core.errors import InvalidArgumentError
 from headrace.formats.lines import is_text, line_boundaries
 from headrace.formats.reader import Block, Bookmark, Numbers
-from headrace.formats.scanner import Scanner, within_limit
+from headrace.formats.scanner import within_limit
 from headrace.formats.spans import Places, SpanFormat
 from headrace.formats.streams import Stream
 from headrace.formats.tables import json_values, text
@@ -151,16 +152,11 @@ class JsonLinesFormat(TableFormat, SpanFormat):
         return None if any(map(has_huge_floats, table.columns)) else table
 
 
-class _Scanner(Scanner):
-    """Its `number` counts lines."""
-
+class _Scanner(text.RowScanner):
     def __init__(self, form: JsonLinesFormat, stream: Stream, name: str, start: Bookmark) -> None:
         super().__init__(stream, name, start)
         self._format = form
         self._schema = form.schema(name)
-
-    def subject(self) -> str:
-        return f"line {self.number + 1}"
 
     def scan(self) -> Iterator[Block]:
         if len(ends := np.flatnonzero(self.data == ord("\n")) + 1):
@@ -179,10 +175,10 @@ class _Scanner(Scanner):
         for line in np.flatnonzero(~solid).tolist():
             solid[line] = (data[starts[line] : ends[line]] > ord(" ")).any()
         numbers = np.flatnonzero(solid)
-        elements = self._format.elements(
+        parse = partial(
+            self._format.elements,
             Blobs(data, starts[numbers], ends[numbers]),
             self._schema,
             lambda slot, problem: text.bad_row(self.name, first + int(numbers[slot]), problem),
         )
-        self.number += len(ends) - elements.length
-        return self.advance(elements, int(ends[-1]))
+        return self.cut(parse, int(ends[-1]), len(ends))

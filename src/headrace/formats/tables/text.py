@@ -1,16 +1,18 @@
 """What CSV and JSON Lines share: their text as UTF-8, its prefix, and their errors' wording."""
 
 import codecs
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import BinaryIO
 
-from headrace.core.chunks import Failure
+from headrace.core.chunks import EMPTY, Chunk, Failure
 from headrace.core.errors import DataLossError, Error, InvalidArgumentError
 from headrace.formats.files import open_file
 from headrace.formats.lines import is_text
-from headrace.formats.reader import BLOCK_BYTES
+from headrace.formats.reader import BLOCK_BYTES, Block
+from headrace.formats.scanner import Scanner
 from headrace.formats.streams import Stream
+from headrace.runtime.threads import Task
 
 PREFIX_BYTES = 4 * 2**20
 """How much text decides the types. Changing it changes what datasets give."""
@@ -82,3 +84,30 @@ def prefixes(
 
 def bad_row(name: str, line: int | str, problem: str) -> Failure:
     return Failure(InvalidArgumentError(f"Cannot read line {line} of {name}: {problem}"))
+
+
+class RowScanner(Scanner):
+    """Parses each block while it reads and cuts the next one. Its `number` counts lines."""
+
+    _parse: Callable[[], Chunk] | None = None
+
+    def subject(self) -> str:
+        return f"line {self.number + 1}"
+
+    def cut(self, parse: Callable[[], Chunk], size: int, lines: int) -> Block:
+        """In place of `advance`, for elements that `parse` will give."""
+        self._parse = parse
+        self.number += lines
+        return self.advance(EMPTY, size)
+
+    def blocks(self, block_bytes: int) -> Iterator[Block]:
+        cuts = super().blocks(block_bytes)
+        block = next(cuts, None)
+        while block:
+            parse, self._parse = self._parse, None
+            parsing = Task(parse) if parse else None
+            try:
+                following = None if block.last else next(cuts, None)
+            finally:  # Also if that read fails, since these rows come before it.
+                yield block._replace(elements=parsing.result()) if parsing else block
+            block = following

@@ -1,0 +1,71 @@
+"""What holds for every reader of tables in files."""
+
+import json
+import pickle
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from pyarrow import csv, parquet
+
+from headrace.readers.tables import CsvDataset, JsonLinesDataset, ParquetDataset
+
+from support import Spy, outcomes, run_python
+
+
+def write_json(table, path):
+    path.write_text("".join(json.dumps(row) + "\n" for row in table.to_pylist()))
+
+
+pytestmark = pytest.mark.parametrize(
+    ("reader", "write"),
+    [
+        (CsvDataset, csv.write_csv),
+        (JsonLinesDataset, write_json),
+        (ParquetDataset, parquet.write_table),
+    ],
+)
+
+COLUMNS = {"n": [1, None, 3], "x": [0.5, 1.0, None], "t": [None, "é", "c"], "b": [True, None, False]}
+ROWS = [
+    {"n": np.int64(1), "x": np.float64(0.5), "t": None, "b": np.True_},
+    {"n": None, "x": np.float64(1), "t": "é", "b": None},
+    {"n": np.int64(3), "x": np.float64("nan"), "t": "c", "b": np.False_},
+]
+
+
+def test_formats_give_the_same_rows_also_after_pickling(tmp_path, reader, write):
+    write(pa.table(COLUMNS), tmp_path / "a")
+    dataset = reader(tmp_path / "a")
+    assert outcomes(dataset) == outcomes(pickle.loads(pickle.dumps(dataset))) == outcomes(ROWS)
+
+
+def test_inferring_the_types_does_not_make_a_cache_stale(tmp_path, reader, write, monkeypatch):
+    write(pa.table(COLUMNS), tmp_path / "a")
+    dataset = reader(tmp_path / "a")
+    list(dataset.cache(tmp_path / "cache"))
+    form, opened = type(dataset._plan.format), Spy()
+    monkeypatch.setattr(form, "blocks", lambda self, file, name, start: iter([opened(name)]))
+    assert outcomes(dataset.cache(tmp_path / "cache")) == outcomes(ROWS)
+    assert not opened.calls
+
+
+def test_peak_memory_is_flat_when_the_input_grows_tenfold(tmp_path, reader, write):
+    code = """
+        import sys, tracemalloc
+        import pyarrow as pa
+        from headrace.readers import tables
+        dataset = getattr(tables, sys.argv[1])(sys.argv[2])
+        dataset.peek()
+        tracemalloc.start()
+        count = sum(len(batch["t"]) for batch in dataset.batch(256))
+        print(count, tracemalloc.get_traced_memory()[1] + pa.default_memory_pool().max_memory())
+    """
+    peaks = []
+    for rows in 4_000, 40_000:  # Of 32 MB, and of 320 MB in what is one Parquet row group.
+        write(pa.table({"t": [f"x{n:07}" * 1000 for n in range(rows)]}), tmp_path / "a")
+        count, peak = map(int, run_python(code, reader.__name__, tmp_path / "a").split())
+        (tmp_path / "a").unlink()
+        assert count == rows
+        peaks.append(peak)
+    assert peaks[1] < 1.5 * peaks[0]
