@@ -158,6 +158,37 @@ def test_a_late_misfit_is_an_error_in_its_place(read, short_prefix, usual, late)
     assert plain(last["v"]) == plain(good[0]["v"])
 
 
+@pytest.mark.parametrize("buffer_size", [None, 300])
+@pytest.mark.parametrize("digits", [7, 17])
+def test_numbers_are_read_as_python_reads_them(read, digits, buffer_size):
+    rng = random.Random(digits)
+    rows = [
+        (
+            rng.choice([str(rng.randint(-(10**digits), 10**digits)), "", "0"]),
+            f"{rng.gauss() * 10 ** rng.randint(-9, 9):.{digits}{rng.choice('gG')}}",
+            rng.choice(["-0.0", "5.", ".25", "1e+22", "-3E-22", ""]),
+        )
+        for _ in range(1000)
+    ]
+    content = "n,skipped,x,y\r\n" + "".join(f"{n},a-1,{x},{y}\r\n" for n, x, y in rows)
+    dataset = read(content, select_cols=["y", "n", "x"], buffer_size=buffer_size)
+    assert outcomes(dataset) == outcomes(
+        {"y": np.float64(y or "nan"), "n": np.int64(n) if n else None, "x": np.float64(x)}
+        for n, x, y in rows
+    )
+
+
+@pytest.mark.parametrize("field", ["-", ".", "e5", "1e", "1e-", "1.2.3", "--1", "1 2", "1-"])
+def test_what_only_resembles_a_number_is_refused(read, field):
+    error, good = results(read(f"{field},1\n2.5,3\n", [np.float64, np.int64]))
+    assert f"holds {field!r}" in str(error)
+    assert good == (2.5, 3)
+
+
+def test_a_number_may_mark_missing_values(read):
+    assert [row["n"] for row in read("n\n-999\n4\n", na_value="-999")] == [None, 4]
+
+
 def test_files_share_their_types_and_may_order_columns_freely(tmp_path):
     (tmp_path / "0.csv").write_text("")
     (tmp_path / "1.csv").write_text("a,b\n1,x\n")

@@ -26,7 +26,12 @@ pytestmark = pytest.mark.parametrize(
     ],
 )
 
-COLUMNS = {"n": [1, None, 3], "x": [0.5, 1.0, None], "t": [None, "é", "c"], "b": [True, None, False]}
+COLUMNS = {
+    "n": [1, None, 3],
+    "x": [0.5, 1.0, None],
+    "t": [None, "é", "c"],
+    "b": [True, None, False],
+}
 ROWS = [
     {"n": np.int64(1), "x": np.float64(0.5), "t": None, "b": np.True_},
     {"n": None, "x": np.float64(1), "t": "é", "b": None},
@@ -55,6 +60,8 @@ def test_peak_memory_is_flat_when_the_input_grows_tenfold(tmp_path, reader, writ
         import sys, tracemalloc
         import pyarrow as pa
         from headrace.readers import tables
+        from headrace.formats.tables import parquet, text
+        text.PARSE_BYTES = text.PREFIX_BYTES = parquet._BATCH_BYTES = 2**19
         dataset = getattr(tables, sys.argv[1])(sys.argv[2])
         dataset.peek()
         tracemalloc.start()
@@ -62,8 +69,8 @@ def test_peak_memory_is_flat_when_the_input_grows_tenfold(tmp_path, reader, writ
         print(count, tracemalloc.get_traced_memory()[1] + pa.default_memory_pool().max_memory())
     """
     peaks = []
-    for rows in 4_000, 40_000:  # Of 32 MB, and of 320 MB in what is one Parquet row group.
-        write(pa.table({"t": [f"x{n:07}" * 1000 for n in range(rows)]}), tmp_path / "a")
+    for rows in 8_000, 80_000:  # Of 1 KB each, in one Parquet row group.
+        write(pa.table({"t": [f"x{n:07}" * 125 for n in range(rows)]}), tmp_path / "a")
         count, peak = map(int, run_python(code, reader.__name__, tmp_path / "a").split())
         (tmp_path / "a").unlink()
         assert count == rows

@@ -27,12 +27,13 @@ from headrace.formats.tables.base import (
     type_name,
 )
 from headrace.formats.tables.csv_head import Dialect, Head, unnamed
-from headrace.formats.tables.csv_kernels import find_rows
+from headrace.formats.tables.csv_kernels import FLOAT, INTEGER, SKIPPED, find_rows, read_numbers
 from headrace.formats.tables.csv_values import FALSE, TRUE, Notation, is_textual
 from headrace.runtime.fanout import map_at_once
 
 _HEAD_BYTES = 128 * 1024
 _MAX_ROWS = 2**17
+_PLAIN_KINDS = {pa.int64(): INTEGER, pa.float64(): FLOAT}
 
 
 @dataclass(frozen=True)
@@ -213,7 +214,7 @@ class _Parser:
         }
         good = EMPTY
         if len(slots := np.flatnonzero(rows.widths == width)):
-            table, misfits = self._table(rows.text_of(slots), rows.padded)
+            table, misfits = self._table(rows.text_of(slots), len(slots), rows.padded)
             if misfits:
                 problems |= {int(slots[index]): problem for index, problem in misfits.items()}
                 table = table.take(np.delete(np.arange(len(slots)), list(misfits)))
@@ -224,9 +225,9 @@ class _Parser:
         }
         return with_failures(good, failures)
 
-    def _table(self, data: pa.Buffer, padded: bool) -> tuple[pa.Table, dict[int, str]]:
+    def _table(self, data: pa.Buffer, count: int, padded: bool) -> tuple[pa.Table, dict[int, str]]:
         """The rows, and what is wrong with some of them."""
-        columns = None if padded else self._at_once(data)
+        columns = None if padded else self._plain_numbers(data, count) or self._at_once(data)
         misfits: dict[int, str] = {}
         if columns is None:
             columns = []
@@ -246,6 +247,30 @@ class _Parser:
                             index, f"{self._label(source)} is required, but missing."
                         )
         return pa.table(columns, schema=self._schema), misfits
+
+    def _plain_numbers(self, data: pa.Buffer, count: int) -> list[pa.Array] | None:
+        """Twice as quick as Arrow, for tables of nothing but int64 and short float64 values."""
+        notation, delimiter = self._format.notation, self._head.delimiter
+        kinds = {column: _PLAIN_KINDS.get(kind) for column, kind in self._types.items()}
+        if None in kinds.values() or not notation.is_plain(delimiter):
+            return None
+        integers = np.empty((len(kinds), count), np.int64)
+        floats, missing = integers.view(np.float64), np.zeros(integers.shape, bool)
+        by_field = np.array([kinds.get(column, SKIPPED) for column in self._head.names])
+        marks = ord(delimiter), ord(notation.decimal)
+        if not read_numbers(
+            np.frombuffer(data, np.uint8), *marks, by_field, integers, floats, missing
+        ):
+            return None
+        stored = [column for column in self._head.names if column in kinds]
+        found = {
+            column: pa.array(
+                (integers if kinds[column] == INTEGER else floats)[slot],
+                mask=missing[slot] if missing[slot].any() else None,
+            )
+            for slot, column in enumerate(stored)
+        }
+        return [found[column] for column in self._sources]
 
     def _at_once(self, data: pa.Buffer) -> list[pa.ChunkedArray] | None:
         """Lets Arrow convert the fields, unless one of them needs a closer look."""

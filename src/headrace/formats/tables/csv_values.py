@@ -36,6 +36,12 @@ class Notation:
     decimal: str
     thousands: str | None
 
+    def is_plain(self, delimiter: str) -> bool:
+        """Whether every run of digits, signs and decimal marks is part of one number."""
+        marks = delimiter + "".join(self.missing)
+        clear = delimiter not in f"+-eE{self.decimal}" and not any(map(str.isdigit, marks))
+        return clear and not self.thousands
+
     def text(self, texts: pa.Array) -> pa.Array:
         """With a null for each missing value."""
         return _without(texts, pc.is_in(texts, pa.array(self.missing, texts.type)))
