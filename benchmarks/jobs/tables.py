@@ -53,9 +53,9 @@ def _files(kind, write, rows):
 
 
 def _headrace(reader, files):
-    from headrace.readers import tables
+    import headrace as hr
 
-    return getattr(tables, reader)(files).batch(BATCH)
+    return getattr(hr, reader)(files).batch(BATCH)
 
 
 def _tf_data(files, parse_batches):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import headrace as hr
+from headrace import CsvDataset
 from headrace.formats.tables import text
-from headrace.readers.tables import CsvDataset
 
 from conformance import source
 from support import outcomes, plain, results

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import headrace as hr
+from headrace import JsonLinesDataset
 from headrace.formats.tables import text
-from headrace.readers.tables import JsonLinesDataset
 
 from conformance import source
 from support import outcomes, plain, results

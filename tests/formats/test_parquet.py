@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import headrace as hr
+from headrace import ParquetDataset
 from headrace.formats.tables import parquet
-from headrace.readers.tables import ParquetDataset
 
 from conformance import source
 from support import outcomes, plain, results

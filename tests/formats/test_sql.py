@@ -1,3 +1,5 @@
+import datetime
+import decimal
 import os
 import shutil
 import socket
@@ -13,7 +15,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace.readers.sql import SqlDataset
+from headrace import SqlDataset
 
 from conformance import source
 from support import eventually
@@ -122,6 +124,18 @@ def test_results_are_streamed_and_closing_disconnects(postgres):
     with iter(SqlDataset(postgres, query)) as iterator:
         assert next(iterator) == {"n": 0}
     eventually(lambda: len(list(SqlDataset(postgres, others))) == 1)
+
+
+def test_buffered_values_of_the_driver_are_saved(postgres):
+    query = "SELECT n * 1.5 AS price, DATE '2024-01-02' AS day FROM generate_series(1, 9) n"
+    dataset = SqlDataset(postgres, query).shuffle(5, seed=0)
+    with iter(dataset) as iterator:
+        row, state = next(iterator), iterator.state_dict()
+        rest = list(iterator)
+    assert (type(row["price"]), row["day"]) == (decimal.Decimal, datetime.date(2024, 1, 2))
+    with iter(dataset) as iterator:
+        iterator.load_state_dict(state)
+        assert list(iterator) == rest
 
 
 def test_credentials_never_show(postgres):

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import csv, parquet
 
-from headrace.readers.tables import CsvDataset, JsonLinesDataset, ParquetDataset
+from headrace import CsvDataset, JsonLinesDataset, ParquetDataset
 
 from support import Spy, outcomes, run_python
 

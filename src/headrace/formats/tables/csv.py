@@ -140,8 +140,8 @@ class CsvFormat(TableFormat):
                     for column in found.keys() & chosen:
                         found[column] += table[column].chunks
         require_columns([*self.columns.types, *self.defaults], found, names[0])
-        types = map_at_once(lambda column: self._type(column, found[column], names[0]), list(found))
-        return pa.schema(zip(found, types, strict=True))
+        kinds = map_at_once(lambda column: self._type(column, found[column], names[0]), list(found))
+        return pa.schema(zip(found, kinds, strict=True))
 
     def _type(self, column: str, parts: list[pa.Array], name: str) -> pa.DataType:
         if column in self.columns.types:
