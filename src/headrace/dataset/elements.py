@@ -18,6 +18,7 @@ from headrace.ops.filter import Filter
 from headrace.ops.interleave import DEFAULT_CYCLE_LENGTH, MAX_CYCLE_LENGTH, FlatMap, Interleave
 from headrace.ops.map import Map, RandomMap
 from headrace.ops.parse import ParseExample
+from headrace.runtime.cluster.session import import_ray
 
 if TYPE_CHECKING:
     from headrace.dataset import Dataset
@@ -33,6 +34,8 @@ def executor_options(executor: Any, seed_globals: Any, seed: Any) -> dict[str, A
     executor = arguments.choice("executor", executor, EXECUTORS)
     if executor == "process" and os.name != "posix":
         raise InvalidArgumentError('`executor="process"` needs Linux or macOS.')
+    if executor == "ray":
+        import_ray()
     if not arguments.flag("seed_globals", seed_globals):
         if seed is not None:
             raise InvalidArgumentError(
@@ -78,8 +81,8 @@ class ElementMethods(DatasetBase):
         and returns a batch of any size, and must treat each of its elements on its own.
 
         `executor="process"` runs the function in worker processes, by default one for each core.
-        There, `seed_globals` seeds `random`, NumPy and PyTorch before each call, from `seed`, the
-        epoch and the element's position.
+        `"ray"` does so on a Ray cluster. With either, `seed_globals` seeds `random`, NumPy and
+        PyTorch before each call, from `seed`, the epoch and the element's position.
 
         >>> list(hr.Dataset.from_list([(1, 2), (3, 4)]).map(lambda a, b: a + b))
         [3, 7]

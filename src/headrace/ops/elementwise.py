@@ -14,14 +14,17 @@ from headrace.core.scope import Scope
 from headrace.core.seeds import Key, Randomness, counters
 from headrace.core.stage import Context, Positions
 from headrace.ops.detached import StandIn, program_of
+from headrace.ops.remote_reading import OutOfReach, RemoteReader, read_here, split_off_reader
 from headrace.runtime.background import BackgroundCursor
+from headrace.runtime.cluster.stage import ClusterStage, ClusterWindow
 from headrace.runtime.processes.pace import ProcessWindow
 from headrace.runtime.processes.remote import Deferred, RemoteStage
 from headrace.runtime.readahead import ReadAhead
 from headrace.runtime.team import Team, team_for
 from headrace.runtime.threads import Task
 
-EXECUTORS = ("thread", "process")
+_REMOTE = {"process": (ProcessWindow, RemoteStage), "ray": (ClusterWindow, ClusterStage)}
+EXECUTORS = ("thread", *_REMOTE)
 
 
 @frozen
@@ -34,7 +37,7 @@ class Elementwise(OneToOne):
     """Set if workers are to seed the global random generators for each element."""
 
     fused: bool = field(default=False, kw_only=True)
-    """Whether this stage's workers run its input's function as well, where they can."""
+    """Whether this stage's workers do its input's work as well, where they can."""
 
     @property
     def parallel(self) -> bool:
@@ -43,14 +46,22 @@ class Elementwise(OneToOne):
     def can_share_workers_with(self, other: Node) -> bool:
         return (
             isinstance(other, Elementwise)
-            and self.executor == other.executor == "process"
+            and self.executor == other.executor != "thread"
             and (self.parallelism or AUTOTUNE) == (other.parallelism or AUTOTUNE)
         )
 
+    def can_read_in_workers(self) -> bool:
+        return self.executor == "ray" and split_off_reader(self.input) is not None
+
     def remarks(self) -> list[str]:
-        if self.fused:
-            return [f"runs in the same worker processes as {self.input}"]
-        return ["runs in worker processes"] if self.executor == "process" else []
+        if self.executor == "thread":
+            return []
+        workers = "Ray actors" if self.executor == "ray" else "worker processes"
+        if self.fused and self.can_read_in_workers():
+            return [f"runs in {workers}, which read the files themselves"]
+        return [
+            f"runs in the same {workers} as {self.input}" if self.fused else f"runs in {workers}"
+        ]
 
     @property
     def randomness(self) -> Randomness | None:
@@ -93,15 +104,19 @@ class ElementwiseCursor(BackgroundCursor[_E]):
 
     _team: Team | None = None
     _remote: RemoteStage | None = None
+    _reader: RemoteReader | None = None
 
     def __init__(self, node: _E, context: Context) -> None:
-        super().__init__(node, context)
+        split = split_off_reader(node.input) if node.fused and node.executor == "ray" else None
+        super().__init__(node.changed(input=split.numbers) if split else node, context)
         self._ordered = context.scope.run.keeps_order(node.deterministic)
-        if node.executor == "process":
+        if node.executor != "thread":
+            window, remote = _REMOTE[node.executor]
             asked = node.parallelism or AUTOTUNE
-            self._team = team_for(context, asked, partial(ProcessWindow, context, asked))
-            program = program_of(node, context.scope)
-            self._remote = RemoteStage(context, program, self._team.pace.workers)
+            self._team = team_for(context, asked, partial(window, context, asked))
+            workers = self._team.pace.workers
+            self._remote = remote(context, program_of(node, context.scope), workers)
+            self._reader = RemoteReader(context, split.reader, workers) if split else None
         elif node.parallelism is not None:
             self._team = team_for(context, node.parallelism)
         if self._team:
@@ -144,13 +159,13 @@ class ElementwiseCursor(BackgroundCursor[_E]):
 
     def cancel(self) -> None:
         super().cancel()
-        if self._remote:
-            self._remote.cancel()
+        for remote in filter(None, [self._reader, self._remote]):
+            remote.cancel()
 
     def close(self, deadline: float) -> None:
         super().close(deadline)
-        if self._remote:
-            self._remote.close(deadline)
+        for remote in filter(None, [self._reader, self._remote]):
+            remote.close(deadline)
 
     def _gather_piece(self, team: Team, positions: Positions) -> Chunk:
         """Gathers under the team's eye, so that the tuner learns from random access too."""
@@ -178,4 +193,11 @@ class ElementwiseCursor(BackgroundCursor[_E]):
     def _apply(self, chunk: Chunk, positions: Positions) -> Chunk:
         if self._remote is None:
             return chunk.refill(self.compute(chunk, positions))
-        return self._remote.run(chunk, positions) if self.ahead else Deferred(self._remote, chunk)
+        if self._reader:
+            chunk = self._reader.records(chunk)
+        if not self.ahead:
+            return Deferred(self._remote, chunk)
+        try:
+            return self._remote.run(chunk, positions)
+        except OutOfReach:
+            return self._remote.run(read_here(chunk), positions)

@@ -11,6 +11,7 @@ from time import monotonic, sleep
 
 from headrace.core.errors import Cancelled
 from headrace.core.stage import GRACE_SECONDS
+from headrace.runtime.processes.protocol import Handle
 from headrace.runtime.processes.worker import Worker
 
 IDLE_SECONDS = 30.0
@@ -31,7 +32,7 @@ class Ticket:
 class Seat:
     """A worker, and what the pool knows of it."""
 
-    worker: Worker
+    worker: Handle
     loaded: set[Ticket] = field(default_factory=set)
     imports: dict[str, object] = field(default_factory=dict)
     running: Sequence[Ticket] = ()
@@ -97,17 +98,7 @@ class Pool:
 
     def _take(self, tickets: Sequence[Ticket]) -> Seat:
         with self._lock:
-            if any(ticket.cancelled for ticket in tickets):
-                raise Cancelled
-            for seat in [s for s in self._seats if not s.running and not s.worker.alive]:
-                self._remove(seat)
-            fit = [s for s in self._seats if not (s.running or any(map(s.is_stale_for, tickets)))]
-            if fit:
-                # One that has the programs already, or else one that no other stage is using.
-                seat = min(fit, key=lambda s: (not s.loaded.issuperset(tickets), len(s.loaded)))
-            else:
-                seat = Seat(Worker())
-                self._seats.append(seat)
+            seat = self._idle_seat(tickets) or self._new_seat(tickets)
             seat.running = tickets
             for ticket in tickets:
                 seat.imports.update(ticket.imports)
@@ -115,6 +106,22 @@ class Pool:
                 threading.Thread(target=self._watch, name="headrace-workers", daemon=True).start()
                 self._watched = True
             return seat
+
+    def _idle_seat(self, tickets: Sequence[Ticket]) -> Seat | None:
+        if any(ticket.cancelled for ticket in tickets):
+            raise Cancelled
+        for seat in [s for s in self._seats if not s.running and not s.worker.alive]:
+            self._remove(seat)
+        idle = [s for s in self._seats if not s.running and s.worker.ready]
+        fit = [s for s in idle if not any(map(s.is_stale_for, tickets))]
+        # One that has the programs already, or else one that no other stage is using.
+        return min(
+            fit, key=lambda s: (not s.loaded.issuperset(tickets), len(s.loaded)), default=None
+        )
+
+    def _new_seat(self, tickets: Sequence[Ticket]) -> Seat:
+        self._seats.append(seat := Seat(Worker()))
+        return seat
 
     def _tidy(self, seat: Seat) -> None:
         for ticket in [ticket for ticket in list(seat.loaded) if ticket.cancelled]:

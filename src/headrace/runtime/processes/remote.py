@@ -16,6 +16,7 @@ from headrace.core.meter import Meter
 from headrace.core.stage import Context, Positions
 from headrace.runtime.processes.pool import POOL, Seat, Ticket
 from headrace.runtime.processes.protocol import (
+    Handle,
     Load,
     Outcome,
     Parcel,
@@ -24,7 +25,7 @@ from headrace.runtime.processes.protocol import (
     Run,
     WorkerDied,
 )
-from headrace.runtime.processes.worker import Worker, environment, module_path
+from headrace.runtime.processes.worker import environment, module_path
 
 ATTEMPTS = 3
 """How many workers an element may cost before it counts as a failure."""
@@ -58,6 +59,8 @@ def good_positions(chunk: Chunk, positions: Positions) -> Positions:
 class RemoteStage:
     """One run of a stage in worker processes. Threads may call `run` at once."""
 
+    _pool = POOL
+
     def __init__(self, context: Context, program: ProgramMaker, workers: int) -> None:
         self._context = context
         self._program = program
@@ -88,10 +91,10 @@ class RemoteStage:
         return chunk.refill(concat(results))
 
     def cancel(self) -> None:
-        POOL.cancel(self._ticket)
+        self._pool.cancel(self._ticket)
 
     def close(self, deadline: float) -> None:
-        POOL.settle(self._ticket, deadline)
+        self._pool.settle(self._ticket, deadline)
         self._load = None
 
     def _run_one(self, element: Chunk, position: Positions) -> Chunk:
@@ -125,11 +128,11 @@ class RemoteStage:
         return results
 
     @contextmanager
-    def _worker_with(self, stages: Sequence["RemoteStage"]) -> Iterator[Worker]:
+    def _worker_with(self, stages: Sequence["RemoteStage"]) -> Iterator[Handle]:
         """Borrows a worker that has these stages loaded. No element is to blame until then."""
         loads = {stage: stage._load_request() for stage in stages}
         for attempt in itertools.count(1):
-            with POOL.lend([stage._ticket for stage in stages]) as seat:
+            with self._pool.lend([stage._ticket for stage in stages]) as seat:
                 try:
                     for stage, load in loads.items():
                         stage._install(seat, load)

@@ -43,6 +43,9 @@ def module_path() -> list[str]:
 class Worker:
     """One thread at a time may `ask`, and meanwhile any other may `forget` or `kill`."""
 
+    ready = True
+    """Whether it may be asked. A process is sure to start, so a request can wait in its pipe."""
+
     def __init__(self) -> None:
         import subprocess
 

@@ -1,0 +1,132 @@
+"""One worker as a Ray actor, from both sides."""
+
+import os
+import sys
+from concurrent.futures import Future
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import numpy as np
+
+from headrace.core.errors import FailedPreconditionError
+from headrace.runtime.allocator import keep_freed_blocks
+from headrace.runtime.cluster.session import current_session, import_ray
+from headrace.runtime.processes.protocol import Load, Reply, Run, WorkerDied
+
+_M = TypeVar("_M", Load, Run, Reply)
+
+
+def _for_sending(message: _M) -> _M:
+    """Ray moves arrays without pickling them."""
+    return message._replace(parcel=[np.frombuffer(part, np.uint8) for part in message.parcel])
+
+
+def _received(message: _M) -> _M:
+    """Ray's arrays are read-only, and would pin its object store."""
+    return message._replace(parcel=[part.copy() for part in message.parcel])
+
+
+class HeadraceWorker:
+    """The actor. Ray's tools show it under this name."""
+
+    def __init__(self) -> None:
+        from headrace.runtime.processes.host import Host
+
+        keep_freed_blocks()
+        self._host = Host()
+        self._module_path = list(sys.path)
+
+    def answer(self, request: Load | Run) -> Reply:
+        if isinstance(request, Run):
+            return _for_sending(self._host.answer(_received(request)))
+        # The node's own libraries and settings prevail over the trainer's.
+        path = list(dict.fromkeys([*self._module_path, *request.module_path]))
+        load = request._replace(module_path=path, environment=dict(os.environ))
+        return _for_sending(self._host.answer(_received(load)))
+
+    def forget(self, program: int) -> None:
+        self._host.forget(program)
+
+    def ping(self) -> None:
+        pass
+
+
+@lru_cache(maxsize=1)
+def _actor_class(ray: Any) -> Any:
+    # The second thread hears `forget` during `answer`.
+    options = {"num_cpus": 1, "max_concurrency": 2, "enable_task_events": False}
+    return ray.remote(**options)(HeadraceWorker)
+
+
+class Actor:
+    """The trainer's handle. Ray starts the actor once a CPU is free, which may be never."""
+
+    _deaths = 0
+    """A node takes all its actors with it. So after any death each must answer a ping again, lest
+    an element be blamed for a row of workers that were dead already."""
+
+    def __init__(self) -> None:
+        self._ray = import_ray()
+        self._session = current_session()
+        if self._session is None:
+            raise FailedPreconditionError("Ray was shut down while a pipeline was running on it.")
+        self._handle = _actor_class(self._ray).remote()
+        self._asked = False
+        self._ping()
+
+    @property
+    def alive(self) -> bool:
+        """One that never started counts as alive, so that `ask` can tell why it did not."""
+        if not self._connected():
+            return False
+        if self._asked and self._deaths_at_ping != Actor._deaths:
+            self._ping()
+        return not (self._asked and self._pong.done() and self._pong.exception())
+
+    @property
+    def ready(self) -> bool:
+        return self._pong.done() and self.alive and self._pong.done()  # `alive` may ping again.
+
+    def ask(self, request: Load | Run) -> Reply:
+        if not self._connected():
+            raise WorkerDied("ended with its Ray session")
+        self._asked = True
+        if isinstance(request, Load):  # The trainer's variables may hold secrets.
+            sent: Load | Run = _for_sending(request._replace(environment={}))
+        else:
+            sent = _for_sending(request)
+        try:
+            reply: Reply = self._ray.get(self._handle.answer.remote(sent))
+        except self._ray.exceptions.RayError as error:
+            Actor._deaths += 1
+            raise WorkerDied(f"was lost, and Ray says: {str(error).strip().rstrip('.')}") from None
+        return _received(reply)
+
+    def forget(self, program: int) -> None:
+        if self._connected():
+            self._handle.forget.remote(program)
+
+    def kill(self, deadline: float = 0) -> None:
+        if self._connected():
+            self._ray.kill(self._handle)
+        self.disown()
+
+    def disown(self) -> None:
+        self._session = None
+
+    def close(self) -> None:
+        self.kill()
+
+    def dismiss(self) -> None:
+        """An actor has nothing to finish."""
+
+    def release_memory(self) -> None:
+        """Ray frees a message with the last reference to it."""
+
+    def _connected(self) -> bool:
+        """Any call to Ray after `ray.shutdown()` would start a new cluster."""
+        return self._session is not None and self._session == current_session()
+
+    def _ping(self) -> None:
+        self._deaths_at_ping = Actor._deaths
+        self._pong: Future[None] = self._handle.ping.remote().future()

@@ -1,0 +1,83 @@
+"""Joins a Ray cluster, or starts one that keeps to this machine."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from headrace.core import arguments
+from headrace.core.errors import FailedPreconditionError
+from headrace.core.extras import require
+
+NO_ACCELERATORS = {"num_gpus": 0, "resources": {"TPU": 0}}
+"""For a local node. One that finds a TPU asks the cloud's metadata service about it."""
+
+_joining = threading.RLock()
+
+
+def import_ray() -> Any:
+    return require("ray", "ray", '`executor="ray"`')
+
+
+@contextmanager
+def on_loopback() -> Iterator[None]:
+    """Nodes that start or are joined in this block listen on loopback, and call no other host."""
+    from unittest.mock import patch
+
+    import_ray()
+    settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    with (
+        patch.dict(os.environ, settings),
+        # Ray reads the second variable as it is imported, and otherwise swaps loopback for the
+        # machine's outward address.
+        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        # Even with the dashboard and usage reports off, this server asks three clouds' metadata
+        # services where it runs. No setting stops it, and actors do not need it.
+        patch("ray._private.node.Node.start_api_server"),
+    ):
+        yield
+
+
+def start_local_ray(num_cpus: int | None = None) -> None:
+    """Starts Ray on this machine for `executor="ray"`, until `ray.shutdown()` or exit.
+
+    It listens only on loopback, has no dashboard, reports no usage and claims no accelerator.
+    """
+    cpus = None if num_cpus is None else arguments.integer("num_cpus", num_cpus, 1)
+    ray = import_ray()
+    with _joining:
+        if ray.is_initialized():
+            raise FailedPreconditionError(
+                "This process has joined a Ray cluster already. Call `ray.shutdown()` first."
+            )
+        with on_loopback():
+            ray.init("local", num_cpus=cpus, include_dashboard=False, **NO_ACCELERATORS)
+
+
+def join() -> Any:
+    """Returns Ray, connected. Left alone, it would start a cluster that nobody asked for."""
+    ray = import_ray()
+    with _joining:
+        if ray.is_initialized():
+            return ray
+        if os.environ.get("RAY_ADDRESS") == "local":
+            start_local_ray()
+            return ray
+        try:
+            ray.init("auto")
+        except ConnectionError as error:
+            raise FailedPreconditionError(
+                '`executor="ray"` found no cluster. Set RAY_ADDRESS or call `ray.init` to join '
+                "one, or call `hr.start_local_ray()` to start one on this machine."
+            ) from error
+    return ray
+
+
+def current_session() -> tuple[str, str] | None:
+    """Tells one `ray.init` from the next, which the actors of the first do not outlast."""
+    ray = import_ray()
+    if not ray.is_initialized():
+        return None
+    context = ray.get_runtime_context()
+    return context.get_node_id(), context.get_job_id()

@@ -1,0 +1,248 @@
+"""`executor="ray"`, on a real cluster of two nodes with one CPU each."""
+
+import ipaddress
+import os
+import random
+import secrets
+import sys
+import tempfile
+import threading
+import time
+
+import numpy as np
+import psutil
+import pytest
+
+import headrace as hr
+from headrace.core.extras import MissingExtraError
+from headrace.runtime.cluster import stage
+from headrace.runtime.cluster.session import NO_ACCELERATORS, on_loopback, start_local_ray
+
+from conformance import operator
+from support import eventually, fail_at, ints, outcomes, results, run_python, write_records
+
+ray = pytest.importorskip("ray")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster():
+    from ray.cluster_utils import Cluster
+
+    # Not `tmp_path`, which is too long for the name of a socket.
+    with tempfile.TemporaryDirectory() as folder, on_loopback():
+        os.environ.update(RAY_TMPDIR=folder, RAY_LOGGER_LEVEL="error", RAY_AUTH_TOKEN=secrets.token_hex())
+        quick_to_notice = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
+        nodes = Cluster(shutdown_at_exit=False)
+        try:
+            nodes.add_node(_system_config=quick_to_notice, **NO_ACCELERATORS)
+            nodes.add_node(**NO_ACCELERATORS)
+            os.environ["RAY_ADDRESS"] = nodes.address
+            ray.init(log_to_driver=False)
+            yield nodes
+        finally:
+            stage.ClusterStage._pool.end_idle()
+            ray.shutdown()
+            nodes.shutdown()
+
+
+def on_ray(dataset, function, *args, **options):
+    return dataset.map(function, *args, executor="ray", **options)
+
+
+def node_id():
+    return ray.get_runtime_context().get_node_id()
+
+
+class TestConformance(operator(lambda ds: on_ray(ds, lambda element: element))):
+    module = __file__
+
+    @pytest.fixture(autouse=True)
+    def _free_the_cpus(self, monkeypatch):
+        """For the process that the kit starts, which joins the same cluster."""
+        end_idle = stage.ClusterStage._pool.end_idle
+        monkeypatch.setattr("conformance.run_python", lambda *args: end_idle() or run_python(*args))
+
+
+def test_seeds_errors_and_checkpoints_are_those_of_one_machine(capsys):
+    def build(executor):
+        numbers = hr.Dataset.from_indexable(range(60), executor=executor).global_shuffle(seed=1)
+        checked = numbers.map(fail_at(7, 30), executor=executor)
+        noisy = checked.random_map(lambda x, rng: x + rng.random(), 2, executor=executor)
+        return noisy.map(
+            lambda x: x + random.random(), executor=executor, seed_globals=True, seed=3
+        )
+
+    expected = outcomes(build("process").iterator(epoch=4))
+    assert outcomes(build("ray").iterator(epoch=4)) == expected
+    with build("ray").iterator(epoch=4) as first, iter(build("process")) as second:
+        results(first, 25)
+        second.load_state_dict(first.state_dict())
+        assert outcomes(second) == expected[25:]
+    build("ray").explain()
+    assert capsys.readouterr().out.count("runs in the same Ray actors") == 3
+
+
+def test_large_results_are_the_consumers_own():
+    arrays = list(on_ray(hr.Dataset.range(20), lambda x: np.full(100_000, x)))
+    for number, array in enumerate(arrays):
+        array += 1
+        assert (array == number + 1).all()
+
+
+def test_workers_wait_for_a_slow_consumer(tmp_path):
+    with iter(on_ray(hr.Dataset.range(10**6), lambda x: (tmp_path / str(x)).touch())) as iterator:
+        results(iterator, 3)
+        time.sleep(0.3)
+        assert 3 <= len(os.listdir(tmp_path)) < 20
+
+
+def test_more_workers_than_cpus_share_what_there_is():
+    first = on_ray(hr.Dataset.range(200), lambda x: x + 1, 5)
+    assert ints(on_ray(first.prefetch(4), lambda x: -x, 3)) == list(range(-1, -201, -1))
+
+
+def test_the_trainers_environment_stays_with_it(monkeypatch):
+    monkeypatch.setenv("TRAINER_ONLY", "1")
+    assert list(on_ray(hr.Dataset.range(1), lambda _: os.getenv("TRAINER_ONLY"))) == [None]
+
+
+def test_what_cannot_be_pickled_is_named():
+    lock = threading.Lock()
+    with pytest.raises(hr.InvalidArgumentError, match="lock"):
+        list(on_ray(hr.Dataset.range(3), lambda x: lock.locked()))
+
+
+class TestReadingInWorkers:
+    @pytest.fixture
+    def records(self, tmp_path):
+        contents = [[b"%d:%d" % (file, n) * 500 for n in range(40)] for file in range(3)]
+        names = [write_records(tmp_path / f"{n}.tfrecord", c) for n, c in enumerate(contents)]
+        return hr.TFRecordDataset(names).global_shuffle(seed=0).shard(2, 1).repeat(2).skip(3)
+
+    @pytest.fixture
+    def trainer_reads(self, monkeypatch):
+        from headrace.ops.indexed import _IndexedCursor
+
+        calls, gather = [], _IndexedCursor.gather
+        monkeypatch.setattr(_IndexedCursor, "gather", lambda *a: calls.append(1) or gather(*a))
+        return calls
+
+    @pytest.mark.parametrize("deterministic", [True, False])
+    def test_the_trainer_reads_nothing(self, records, trainer_reads, deterministic, capsys):
+        def build(source, executor):
+            heads = source.map(lambda r: r[:9], 2, deterministic, executor=executor)
+            return heads.map(bytes.hex, 2, deterministic, executor=executor)
+
+        dataset = build(records, "ray")
+        with dataset.iterator(epoch=1) as iterator:
+            found = results(iterator, 70)
+            state = iterator.state_dict()
+        assert not trainer_reads
+        dataset.explain()
+        assert "which read the files" in capsys.readouterr().out
+        with iter(build(records, "thread")) as iterator:
+            iterator.load_state_dict(state)
+            found += iterator
+        arrange = list if deterministic else sorted
+        assert arrange(found) == arrange(r[:9].hex() for r in records.iterator(epoch=1))
+
+    def test_the_trainer_reads_what_workers_cannot(self, records, tmp_path, monkeypatch):
+        expected = list(records.iterator(epoch=0))
+        # The files are gone for the workers, as on a node that does not mount them.
+        descriptor = os.open(tmp_path, os.O_RDONLY)
+        names = [f"/dev/fd/{descriptor}/{n}.tfrecord" for n in range(3)]
+        private = hr.TFRecordDataset(names).global_shuffle(seed=0).shard(2, 1).repeat(2).skip(3)
+        assert list(on_ray(on_ray(private, bytes), bytes).iterator(epoch=0)) == expected
+        os.close(descriptor)
+
+    def test_damage_is_reported_as_on_one_machine(self, tmp_path):
+        path = tmp_path / "damaged.tfrecord"
+        write_records(path, [b"record %02d" % n for n in range(30)])
+        path.write_bytes(path.read_bytes().replace(b"record 11", b"recorD 11"))
+        records = hr.TFRecordDataset(str(path)).global_shuffle(seed=0)
+        expected = outcomes(records.map(len).iterator(epoch=0))
+        assert [kind for kind, _ in expected].count("error") == 1
+        assert outcomes(on_ray(records, len).iterator(epoch=0)) == expected
+
+
+def test_a_killed_actor_costs_no_data(tmp_path):
+    def die_once(x):
+        if x == 50 and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os._exit(1)
+        return x
+
+    assert ints(on_ray(hr.Dataset.range(100), die_once)) == list(range(100))
+    assert (tmp_path / "died").exists()
+
+
+def test_a_killed_node_leaves_the_output_unchanged(cluster):
+    def draw(x, rng):
+        time.sleep(0.002)
+        return np.full(20_000, x + rng.random()), node_id()
+
+    (doomed,) = cluster.worker_nodes
+    endless = hr.Dataset.counter()
+    with endless.random_map(draw, 0, 2, executor="ray").iterator(epoch=0) as iterator:
+        found, where = [], None
+        while where != doomed.node_id:
+            array, where = next(iterator)
+            found.append(array[-1])
+        cluster.remove_node(doomed, allow_graceful=False)
+        later = [(array[-1], where) for array, where in results(iterator, 400)]
+    cluster.add_node(**NO_ACCELERATORS)
+    assert later[-1][1] == cluster.head_node.node_id
+    found += [value for value, _ in later]
+    expected = endless.random_map(lambda x, rng: x + rng.random(), 0).take(len(found))
+    assert found == list(expected.iterator(epoch=0))
+
+
+def test_a_full_cluster_is_reported_and_waited_for(monkeypatch):
+    stage.ClusterStage._pool.end_idle()
+    everything = ray.util.placement_group([{"CPU": 1}] * 2)
+    assert everything.wait(30)
+    monkeypatch.setattr(stage, "PATIENCE_SECONDS", 0.1)
+    with pytest.warns(UserWarning, match="waiting for a free CPU") as warned:  # noqa: PT031
+        iterator = iter(on_ray(hr.Dataset.range(5), abs, 1))
+        found = []
+        (consumer := threading.Thread(target=found.extend, args=[iterator], daemon=True)).start()
+        eventually(lambda: any("free CPU" in str(warning.message) for warning in warned))
+        ray.util.remove_placement_group(everything)
+        consumer.join()
+    assert found == list(range(5))
+
+
+def test_a_local_cluster_keeps_to_loopback_and_ends_with_its_program():
+    code = """
+        import os, time, psutil, headrace as hr
+        for name in "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_USAGE_STATS_ENABLED":
+            del os.environ[name]
+        slow = hr.Dataset.counter().map(lambda x: time.sleep(0.01), executor="ray")
+        next(running := iter(slow.prefetch(1000)))
+        for process in psutil.Process().children(recursive=True):
+            assert "dashboard.py" not in " ".join(process.cmdline())
+            for socket in process.net_connections():
+                print(process.pid, socket.laddr.ip)
+    """
+    pids, hosts = zip(
+        *map(str.split, run_python(code, RAY_ADDRESS="local").splitlines()), strict=True
+    )
+    assert all(ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback for host in hosts)
+    eventually(lambda: not any(map(psutil.pid_exists, map(int, pids))))
+
+
+def test_bad_setups_are_refused(monkeypatch):
+    def find_nothing(address):
+        raise ConnectionError
+
+    with pytest.raises(hr.FailedPreconditionError, match="already"):
+        start_local_ray()
+    with pytest.raises(hr.InvalidArgumentError, match="num_cpus"):
+        start_local_ray(0)
+    monkeypatch.setattr(ray, "is_initialized", lambda: False)
+    monkeypatch.setattr(ray, "init", find_nothing)
+    with pytest.raises(hr.FailedPreconditionError, match=r"no cluster.*start_local_ray"):
+        list(on_ray(hr.Dataset.range(3), abs))
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(MissingExtraError, match=r"pip install .*\[ray\]"):
+        on_ray(hr.Dataset.range(3), abs)
