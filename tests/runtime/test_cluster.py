@@ -31,8 +31,8 @@ def cluster():
     # Not `tmp_path`, which is too long for the name of a socket.
     with tempfile.TemporaryDirectory() as folder, on_loopback():
         os.environ.update(RAY_TMPDIR=folder, RAY_LOGGER_LEVEL="error", RAY_AUTH_TOKEN=secrets.token_hex())
-        quick_to_notice = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
-        nodes = Cluster(shutdown_at_exit=False)
+        quick_to_notice = {"health_check_period_ms": 500}
+        nodes = Cluster()
         try:
             nodes.add_node(_system_config=quick_to_notice, **NO_ACCELERATORS)
             nodes.add_node(**NO_ACCELERATORS)

@@ -71,6 +71,10 @@ class ClusterWindow(ProcessWindow):
         cpus = int(join().cluster_resources().get("CPU", 0))
         self.workers = max(cpus, 1) if asked == AUTOTUNE else asked
 
+    def before_delivery(self, demand: int, waiting: int) -> None:
+        """Pieces grow as fast as what has been consumed, since small ones waste their trips."""
+        super().before_delivery(max(demand, self.meter.elements), waiting)
+
     def after_piece(self, piece: Piece) -> None:
         super().after_piece(piece._replace(seconds=piece.seconds / _LONGER))
 
