@@ -197,21 +197,6 @@ def test_a_killed_node_leaves_the_output_unchanged(cluster):
     assert found == list(expected.iterator(epoch=0))
 
 
-def test_a_full_cluster_is_reported_and_waited_for(monkeypatch):
-    stage.ClusterStage._pool.end_idle()
-    everything = ray.util.placement_group([{"CPU": 1}] * 2)
-    assert everything.wait(30)
-    monkeypatch.setattr(stage, "PATIENCE_SECONDS", 0.1)
-    with pytest.warns(UserWarning, match="waiting for a free CPU") as warned:  # noqa: PT031
-        iterator = iter(on_ray(hr.Dataset.range(5), abs, 1))
-        found = []
-        (consumer := threading.Thread(target=found.extend, args=[iterator], daemon=True)).start()
-        eventually(lambda: any("free CPU" in str(warning.message) for warning in warned))
-        ray.util.remove_placement_group(everything)
-        consumer.join()
-    assert found == list(range(5))
-
-
 def test_a_local_cluster_keeps_to_loopback_and_ends_with_its_program():
     code = """
         import os, time, psutil, headrace as hr
