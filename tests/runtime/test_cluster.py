@@ -30,7 +30,9 @@ def cluster():
 
     # Not `tmp_path`, which is too long for the name of a socket.
     with tempfile.TemporaryDirectory() as folder, on_loopback():
-        os.environ.update(RAY_TMPDIR=folder, RAY_LOGGER_LEVEL="error", RAY_AUTH_TOKEN=secrets.token_hex())
+        os.environ.update(
+            RAY_TMPDIR=folder, RAY_LOGGER_LEVEL="error", RAY_AUTH_TOKEN=secrets.token_hex()
+        )
         quick_to_notice = {"health_check_period_ms": 500}
         nodes = Cluster()
         try:
