@@ -329,3 +329,11 @@ def test_a_required_field_must_be_present(read):
     assert (first, filled) == ((1, "a"), (3, "z"))
     assert "line 2 of" in str(error)
     assert "column 0 is required" in str(error)
+
+
+def test_one_column_of_tags_is_not_taken_for_a_table_below_a_title(tmp_path):
+    (tmp_path / "a.csv").write_text("tags\nred;big\nblue;big\nred;small\n")
+    with pytest.raises(hr.InvalidArgumentError, match=r"one column whose values hold ';'"):
+        list(hr.CsvDataset(tmp_path / "a.csv"))
+    rows = hr.CsvDataset(tmp_path / "a.csv", field_delim=",", skip_rows=0)
+    assert [row["tags"] for row in rows] == ["red;big", "blue;big", "red;small"]

@@ -4,6 +4,7 @@ import os
 from functools import partial
 from typing import Any
 
+from headrace.core import arguments
 from headrace.core.chunks import Rows
 from headrace.core.node import Node
 from headrace.dataset import Dataset
@@ -15,6 +16,11 @@ from headrace.ops.sources import InMemory
 
 _REMOTE_FILES_AHEAD = 8
 """So many files are begun before their turn, since a first answer takes a store a while."""
+
+
+def block_size(buffer_size: Any) -> int:
+    """Checks a reader's `buffer_size`. 0 leaves the choice to the format."""
+    return max(arguments.tunable("buffer_size", buffer_size or 0, 0), 0)
 
 
 def _read_file(form: Format, name: Any) -> Node:

@@ -10,12 +10,11 @@ from headrace.formats.reader import BLOCK_BYTES, MAX_RECORD_BYTES
 from headrace.formats.tar.reading import TarFormat
 from headrace.formats.text import TextFormat, text_encoding
 from headrace.formats.tfrecord.reading import TFRecordFormat
-from headrace.readers.base import file_reader
+from headrace.readers.base import block_size, file_reader
 
 
 def _reading(compression_type: Any, buffer_size: Any) -> tuple[str | None, int]:
-    size = 0 if buffer_size is None else arguments.tunable("buffer_size", buffer_size, 0)
-    return compression.compression_type(compression_type), size if size > 0 else BLOCK_BYTES
+    return compression.compression_type(compression_type), block_size(buffer_size) or BLOCK_BYTES
 
 
 class TFRecordDataset(Dataset):

@@ -14,7 +14,7 @@ from headrace.dataset import Dataset
 from headrace.formats import streams
 from headrace.formats.text import text_encoding
 from headrace.ops.files import ReadFiles
-from headrace.readers.base import file_reader
+from headrace.readers.base import block_size, file_reader
 
 if TYPE_CHECKING:
     from headrace.formats.tables.base import TableFormat
@@ -154,7 +154,7 @@ class CsvDataset(Dataset):
             raise InvalidArgumentError("`thousands` and `decimal` must differ.")
         marks = _listed("na_value", [na_value] if isinstance(na_value, str) else na_value, str)
         missing, words = ("", *(marks or ())), () if record_types else csv_values.NO_NUMBER
-        size = 0 if buffer_size is None else arguments.tunable("buffer_size", buffer_size, 0)
+        size = block_size(buffer_size)
         form = csv.CsvFormat(
             csv_head.Dialect(
                 _character("field_delim", field_delim),
@@ -168,7 +168,7 @@ class CsvDataset(Dataset):
             fillers,
             text_encoding(encoding),
             streams.compression_type(compression_type),
-            size if size > 0 else text.PARSE_BYTES,
+            size or text.PARSE_BYTES,
         )
         super().__init__(_table_reader(filenames, form, num_parallel_reads, name))
 

@@ -64,6 +64,12 @@ class Dialect:
         names = list(self.column_names or ())
         if rows and self.header is not False:
             header = rows[0] if self.skip_rows is not None else _below_title(rows)
+            if self.delimiter is None and header is not rows[0] and _is_one_column(rows, header):
+                raise InvalidArgumentError(
+                    f"{name} may be one column whose values hold {delimiter!r}, or a table below "
+                    f'a title. Pass `field_delim=",", skip_rows=0` for the first, or '
+                    f"`field_delim={delimiter!r}` for the second."
+                )
             first = header.end_line
             names = names or self._names(header.cells, name, named)
         elif rows and not names:
@@ -126,6 +132,12 @@ def _regularity(rows: list[_Row]) -> tuple[int, int]:
     if width > 1 and (widths[0] > 1 or widths.count(width) > 1):
         return widths.count(width), width
     return 0, widths.count(1)
+
+
+def _is_one_column(rows: list[_Row], header: _Row) -> bool:
+    """Whether a lone title may be the real header: the names below it come again as values."""
+    values = {cell for row in rows[2:] if row.cells != header.cells for cell in row.cells}
+    return len(rows[0].cells) == 1 and header is rows[1] and bool(values & set(header.cells) - {""})
 
 
 def _below_title(rows: list[_Row]) -> _Row:
