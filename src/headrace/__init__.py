@@ -31,6 +31,7 @@ from headrace.readers.records import (
 )
 from headrace.readers.sql import SqlDataset
 from headrace.readers.tables import CsvDataset, JsonLinesDataset, ParquetDataset
+from headrace.runtime.cluster.session import start_local_ray
 from headrace.stats.aggregator import StatsAggregator
 from headrace.stats.live import PrometheusCollector, watch
 from headrace.stats.profile import Profile
@@ -74,5 +75,6 @@ __all__ = [
     "io",
     "latency_stats",
     "set_stats_aggregator",
+    "start_local_ray",
     "watch",
 ]

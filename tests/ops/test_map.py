@@ -189,7 +189,7 @@ def test_a_vectorized_function_runs_in_processes():
 @pytest.mark.parametrize(
     ("options", "problem"),
     [
-        ({"executor": "ray"}, "`executor` must be one of 'thread', 'process', not 'ray'"),
+        ({"executor": "gpu"}, "`executor` must be one of 'thread', 'process', 'ray', not 'gpu'"),
         ({"seed_globals": True}, 'needs `executor="process"`'),
         ({"executor": "process", "seed_globals": 1}, "`seed_globals` must be True or False"),
         ({"executor": "process", "seed_globals": True, "seed": 0.5}, "`seed` must be an integer"),
