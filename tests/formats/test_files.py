@@ -114,7 +114,7 @@ def test_memory_is_flat_when_the_input_grows_tenfold(tmp_path, kind):
         "tar": (TarDataset, _tar_member("a.x") + _tar_member("b.x"), bytes(1024)),
     }[kind]
     peaks = []
-    for repeats in 10, 800, 8000:  # The first run loads the kernels.
+    for repeats in 10, 2000, 20_000:  # The first run loads the kernels.
         (tmp_path / "a").write_bytes(unit * repeats + end)
         tracemalloc.start()
         try:
@@ -122,4 +122,5 @@ def test_memory_is_flat_when_the_input_grows_tenfold(tmp_path, kind):
             peaks.append(tracemalloc.get_traced_memory()[1])
         finally:
             tracemalloc.stop()
-    assert peaks[2] < peaks[1] + 4e6
+    # Timing decides whether a reader holds 2 or up to 10 MiB. The input grows by 126 MB or more.
+    assert peaks[2] < peaks[1] + 12e6

@@ -14,7 +14,7 @@ from headrace.core.node import INFINITE, Node, Observe, Size, frozen
 from headrace.core.scope import Scope
 from headrace.core.stage import Context, Cursor, Stage, State
 from headrace.formats.files import as_name, content_digest, open_file
-from headrace.formats.reader import Block, Bookmark, Format
+from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Format
 from headrace.formats.remote.file import RemoteFile
 from headrace.ops.interleave import Interleave
 from headrace.ops.sources import FileNames
@@ -23,7 +23,7 @@ from headrace.runtime.threads import Task
 
 _NO_MORE = Block(EMPTY, {}, last=True)
 _HAND_OFF_SECONDS = 0.001
-_MOST_BLOCKS_AT_ONCE = 4
+_MOST_AT_ONCE = 4 * BLOCK_BYTES
 
 
 @frozen
@@ -156,7 +156,8 @@ class _FileCursor(Cursor[ReadFile]):
         self.context.meter.waited += waited
         # A short wait is the hand-off itself, which reading more at a time spreads thinner.
         if _HAND_OFF_SECONDS / 20 < waited < _HAND_OFF_SECONDS * len(blocks):
-            self._blocks_at_once = min(self._blocks_at_once + 1, _MOST_BLOCKS_AT_ONCE)
+            size = max(blocks[0].elements.length * self.context.meter.element_bytes, BLOCK_BYTES)
+            self._blocks_at_once = max(1, min(self._blocks_at_once + 1, int(_MOST_AT_ONCE / size)))
         return blocks
 
     def _read_ahead(self) -> list[Block]:
