@@ -19,7 +19,7 @@ def report(job: Job, rates: dict[str, float]) -> float | None:
         line = f"  {name:<34}{rate:>14,.0f} /s"
         if name in ours and rival:
             ratio = rate / rates[rival]
-            line += f"  {ratio:6.1f}x {rival}"
+            line += f"  {ratio:7.2f}x {rival}"
             if job.target:
                 line += f" (target {job.target}x: {'met' if ratio >= job.target else 'MISSED'})"
         if name in ours and sketches:

@@ -38,7 +38,9 @@ class Job:
     def digest(self, outputs: Iterable[Any]) -> str:
         items: Iterable[Any] = map(self.canonical, outputs)
         if self.shuffled:
-            rows = (row for batch in items for row in zip(*_leaves(batch), strict=True))
+            rows = (
+                row for batch in items for row in zip(*map(np.asarray, _leaves(batch)), strict=True)
+            )
             return _hash(sorted(_hash(map(_content, row)) for row in rows)).hex()
         if self.unordered:
             return _hash(sorted(_hash(map(_content, _leaves(item))) for item in items)).hex()

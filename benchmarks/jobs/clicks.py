@@ -78,7 +78,9 @@ class Clicks:
             parsed = batches.apply(tf.data.experimental.parse_example_dataset(features, 2))
         else:
             parsed = batches.map(lambda x: tf.io.parse_example(x, features), tf.data.AUTOTUNE)
-        return parsed.prefetch(tf.data.AUTOTUNE)
+        parsed = parsed.prefetch(tf.data.AUTOTUNE)
+        # Numbers can be used where they lie, but no other framework can read a string tensor.
+        return parsed.as_numpy_iterator() if self.texts else parsed
 
     def job(self, name, target=None):
         contenders = {
@@ -131,24 +133,24 @@ def _tf_first_example(files, augment=True):
     return batches.prefetch(tf.data.AUTOTUNE)
 
 
-def _shuffled_job(name, augment):
+def _shuffled_job(name, clicks, augment):
     contenders = {
         "headrace": partial(_first_example, augment=augment),
         "tf.data": partial(_tf_first_example, augment=augment),
     }
-    return Job(name, _SHUFFLED.records, _SHUFFLED.files, contenders, shuffled=True)
+    return Job(name, clicks.records, clicks.files, contenders, shuffled=True)
 
 
 JOBS = [
     Clicks().job("clicks", target=4),
-    _shuffled_job("clicks-shuffled", augment=False),
-    _shuffled_job("clicks-augmented", augment=True),
+    _shuffled_job("clicks-shuffled", _SHUFFLED, augment=False),
+    _shuffled_job("clicks-augmented", replace(_SHUFFLED, records=4000), augment=True),
     Clicks(floats=2, ints=3).job("clicks-5-features"),
     Clicks(20_000, floats=200, ints=300).job("clicks-500-features"),
     Clicks(100_000, floats=13, ints=1, texts=26).job("clicks-bytes"),
     Clicks(100_000, compression="GZIP").job("clicks-gzip"),
     *(
         replace(Clicks(records), batch_size=size).job(f"clicks-batch-{size}")
-        for size, records in [(1, 4000), (32, 100_000), (8192, 400_000)]
+        for size, records in [(1, 2000), (32, 20_000), (8192, 400_000)]
     ),
 ]

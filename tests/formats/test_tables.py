@@ -61,7 +61,8 @@ def test_peak_memory_is_flat_when_the_input_grows_tenfold(tmp_path, reader, writ
         import pyarrow as pa
         from headrace.readers import tables
         from headrace.formats.tables import parquet, text
-        text.PARSE_BYTES = text.PREFIX_BYTES = parquet._BATCH_BYTES = 2**19
+        from headrace.ops import files
+        text.PARSE_BYTES = text.PREFIX_BYTES = parquet._BATCH_BYTES = files._MOST_AT_ONCE = 2**19
         dataset = getattr(tables, sys.argv[1])(sys.argv[2])
         dataset.peek()
         tracemalloc.start()

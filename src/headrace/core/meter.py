@@ -19,7 +19,7 @@ _WEIGHED_EXACTLY = 1024
 _SAMPLE = 4
 
 
-SLOW_CALL_SECONDS = 100e-6
+SLOW_CALL_SECONDS = 250e-6
 """Only where calls take this long is it worth asking the system how much of that was CPU time."""
 
 _WATCHED_CALLS = 32

@@ -7,7 +7,7 @@ from headrace.runtime.threads import spawn
 
 _NAP_SECONDS = 0.0005
 _LATE_SECONDS = 0.0007
-_BURST_SECONDS = 0.03
+_BURST_SECONDS = 0.012
 _LONGEST_REST_SECONDS = 4.0
 
 

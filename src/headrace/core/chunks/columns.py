@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -172,13 +173,17 @@ class Blobs(Spans):
         return cls.from_splits(values, splits_from(np.fromiter(map(len, blobs), np.int64)))
 
     def rows(self) -> list[Any]:
-        if self.length > 16:
+        if self.length > 16 and (size := self.nbytes()) < 2048 * self.length:
+            # Slicing bytes is so much quicker than slicing a view that it repays the copy.
             first, last = int(self.starts.min()), int(self.ends.max())
-            if first >= 0 and last - first < 2048 * self.length:
-                # Slicing bytes is so much quicker than slicing a view that it repays this copy.
+            if first >= 0 and last - first <= 4 * size:
                 data = self.values[first:last].tobytes()
                 starts, ends = (self.starts - first).tolist(), (self.ends - first).tolist()
                 return [data[start:end] for start, end in zip(starts, ends, strict=True)]
+            if first >= 0:
+                values, splits = self.packed([self])
+                data = values.tobytes()
+                return [data[start:end] for start, end in pairwise(splits.tolist())]
         view = self.values.data
         return [view[start:end].tobytes() for start, end in self._bounds()]
 
