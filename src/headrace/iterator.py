@@ -155,7 +155,7 @@ class Iterator:
             self._stage.close()
 
     def _adopt(self, stage: Stage) -> None:
-        self._stage, self._watch = stage, Watch(stage)
+        self._stage, self._watch = stage, Watch(self._plan, stage)
 
     def _close(self, deadline: float) -> None:
         stage, self._stage = self._stage, None

@@ -2,6 +2,7 @@
 
 from time import perf_counter, process_time
 
+from headrace.core.node import Node
 from headrace.core.stage import Stage
 from headrace.runtime.budget import cpu_budget
 from headrace.runtime.gil import GilProbe
@@ -13,12 +14,14 @@ from headrace.stats.profile import Profile
 class Watch:
     """It holds no stage, so it can outlive the run."""
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, plan: Node, stage: Stage) -> None:
         run = stage.context.scope.run
         self._meter = stage.meter
         self._options = run.options
         self._probe = GilProbe()
-        run.on_slow_call = self._probe.sample_if_due
+        # The probe is there to judge users' functions, and would only disturb a plan without any.
+        if not all(node.silent or node.transparent for node in plan.walk()):
+            run.on_slow_call = self._probe.sample_if_due
         self._cpu_start = process_time()
         self._end: tuple[float, float] | None = None
 
