@@ -30,18 +30,19 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
-    report = yield
-    if isinstance(item, pytest.DoctestItem) and _NEEDS_A_FRAMEWORK.search(report.longreprtext):
-        report.outcome, report.longrepr = "skipped", (str(item.path), 0, "needs a framework")
-    return _refusing_skips(report, item.config)
+    return _judged((yield), item)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
-    return _refusing_skips((yield), collector.config)
+    return _judged((yield), collector)
 
 
-def _refusing_skips(report, config):
-    if report.skipped and config.getoption("--no-skips"):
+def _judged(report, node):
+    """Skips docstring examples whose framework is absent, unless nothing may be skipped."""
+    in_source = node.path.is_relative_to(node.config.rootpath / "src")
+    if in_source and report.failed and _NEEDS_A_FRAMEWORK.search(report.longreprtext):
+        report.outcome, report.longrepr = "skipped", (str(node.path), 0, "needs a framework")
+    if report.skipped and node.config.getoption("--no-skips"):
         report.outcome, report.longrepr = "failed", f"Skipped under --no-skips: {report.longrepr}"
     return report
