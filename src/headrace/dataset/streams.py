@@ -104,10 +104,10 @@ class StreamMethods(DatasetBase):
         """
         node = RejectionResample(
             self._plan,
+            Randomness(arguments.seed(seed)),
             arguments.function("class_func", class_func),
             _shares("target_dist", target_dist),
             None if initial_dist is None else _shares("initial_dist", initial_dist),
-            Randomness(arguments.seed(seed)),
             name=name,
         )
         return wrap(node)

@@ -193,11 +193,10 @@ class Split(Reindex):
 
 
 @frozen
-class RandomOrder(Node):
-    """A stage that draws which elements come when. With `reshuffle`, it does so in each epoch."""
+class RandomChoice(Node):
+    """A stage that draws which elements come out, so that processes agree only with a seed."""
 
     seeds: Randomness
-    reshuffle: bool
 
     @property
     def randomness(self) -> Randomness:
@@ -206,6 +205,13 @@ class RandomOrder(Node):
     @property
     def unseeded_order(self) -> bool:
         return self.seeds.given_seed is None
+
+
+@frozen
+class RandomOrder(RandomChoice):
+    """A stage that draws which elements come when. With `reshuffle`, it does so in each epoch."""
+
+    reshuffle: bool
 
     def arguments(self) -> dict[str, Any]:
         return {"seed": self.seeds.given_seed, "each_iteration": self.reshuffle}

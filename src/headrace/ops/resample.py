@@ -13,12 +13,13 @@ from headrace.core import arguments
 from headrace.core.chunks import Array, Chunk, Marker
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.node import Observe, Unary, frozen
-from headrace.core.seeds import Randomness, counters
+from headrace.core.seeds import counters
 from headrace.core.spec import Spec
 from headrace.core.stage import Context, State
 from headrace.ops.calls import call
 from headrace.ops.draws import fractions
 from headrace.ops.enumerate import pairs
+from headrace.ops.reindex import RandomChoice
 from headrace.ops.sieve import SieveCursor
 
 _PRIOR_COUNT = 10.0
@@ -28,13 +29,12 @@ _DRAWS_AHEAD = 1024
 
 
 @frozen
-class RejectionResample(Unary):
+class RejectionResample(RandomChoice, Unary):
     kind = "rejection_resample"
 
     class_func: Callable[..., Any]
     target: tuple[float, ...]
     initial: tuple[float, ...] | None
-    seeds: Randomness
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -54,14 +54,6 @@ class RejectionResample(Unary):
     @property
     def silent(self) -> bool:
         return False
-
-    @property
-    def randomness(self) -> Randomness:
-        return self.seeds
-
-    @property
-    def unseeded_order(self) -> bool:
-        return self.seeds.given_seed is None
 
     def spec(self, observe: Observe) -> Any:
         return Spec((), np.int64), self.input.spec(observe)
