@@ -7,9 +7,18 @@ from typing import Any
 import numpy as np
 
 from benchmarks.job import Job
-from benchmarks.operators import SIZES, arrays, operator_jobs
+from benchmarks.operators import (
+    ANY,
+    ARRAYS,
+    BATCH,
+    COUNT,
+    elements,
+    operator_jobs,
+    serial,
+    shuffled_indices,
+)
 
-NUMBERS = 4096
+_indexed_jobs = partial(operator_jobs, interfaces=["next", "batched", "indexed"])
 
 
 def _library(dataset: Any) -> Any:
@@ -17,13 +26,25 @@ def _library(dataset: Any) -> Any:
     return next(kind for kind in type(dataset).__mro__ if kind.__name__ in ("Dataset", "DatasetV2"))
 
 
+def _grain() -> Any:
+    import grain
+
+    return grain
+
+
+def _torch() -> Any:
+    import torch.utils.data
+
+    return torch.utils.data
+
+
 def _halves(dataset: Any) -> list[Any]:
     # Not `skip`, which makes tf.data read what it drops.
     return [dataset.take(len(dataset) // 2)] * 2
 
 
-def _zip(dataset: Any) -> Any:
-    return _library(dataset).zip(dataset, dataset)
+def _grain_halves(dataset: Any) -> list[Any]:
+    return [dataset[: len(dataset) // 2]] * 2
 
 
 def _concatenate(dataset: Any) -> Any:
@@ -32,7 +53,16 @@ def _concatenate(dataset: Any) -> Any:
 
 
 def _sample_from(dataset: Any) -> Any:
-    return _library(dataset).sample_from_datasets(_halves(dataset), [0.6, 0.4], seed=0)
+    return _library(dataset).sample_from_datasets(_halves(dataset), seed=0)
+
+
+def _endless_mixture(dataset: Any) -> Any:
+    endless = [dataset.repeat(), dataset.repeat()]
+    return dataset.sample_from_datasets(endless, [0.7, 0.3], seed=0).take(len(dataset))
+
+
+def _grain_endless_mixture(dataset: Any) -> Any:
+    return _grain().MapDataset.mix([dataset.repeat(), dataset.repeat()], [0.7, 0.3])[: len(dataset)]
 
 
 def _choose_from(dataset: Any) -> Any:
@@ -40,18 +70,13 @@ def _choose_from(dataset: Any) -> Any:
     return library.choose_from_datasets(_halves(dataset), library.range(2).repeat())
 
 
-def _indices(dataset: Any) -> list[int]:
-    return np.random.default_rng(0).permutation(len(dataset)).tolist()
-
-
-def _look_up(dataset: Any) -> Iterable[Any]:
-    return map(dataset.__getitem__, _indices(dataset))
+def _grain_mix(dataset: Any) -> Any:
+    """It takes turns, and draws nothing."""
+    return _grain().MapDataset.mix(_grain_halves(dataset))
 
 
 def _grain_select(dataset: Any, indices: list[int]) -> Any:
-    import grain
-
-    return grain.MapDataset.source(indices).map(dataset.__getitem__)
+    return _grain().MapDataset.source(indices).map(dataset.__getitem__)
 
 
 def _grain_sample(dataset: Any) -> Any:
@@ -59,11 +84,14 @@ def _grain_sample(dataset: Any) -> Any:
     return _grain_select(dataset, np.random.default_rng(0).integers(count, size=count).tolist())
 
 
-def _grain_split(dataset: Any) -> Any:
-    import grain
+def _torch_sample(dataset: Any) -> Any:
+    sampler = _torch().RandomSampler(dataset, replacement=True)
+    return _torch().DataLoader(dataset, BATCH, sampler=sampler)
 
-    shuffled, cut = dataset.shuffle(0), len(dataset) * 3 // 4
-    return grain.MapDataset.concatenate([shuffled[:cut], shuffled[cut:]])
+
+def _shape_of_x(output: Any) -> Any:
+    """Each library draws other elements."""
+    return np.shape(output["x"])
 
 
 def _split(dataset: Any) -> Any:
@@ -71,83 +99,95 @@ def _split(dataset: Any) -> Any:
     return train.concatenate(test)
 
 
-class _Rows:
-    """A map-style dataset, as PyTorch's users write one."""
-
-    def __init__(self, data: dict[str, np.ndarray]) -> None:
-        self._ids, self._values = data["id"], data["x"]
-
-    def __len__(self) -> int:
-        return len(self._ids)
-
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        return {"id": self._ids[index], "x": self._values[index].copy()}
+def _grain_split(dataset: Any) -> Any:
+    shuffled, cut = dataset.shuffle(0), len(dataset) * 3 // 4
+    return _grain().MapDataset.concatenate([shuffled[:cut], shuffled[cut:]])
 
 
 def _headrace_indexable(data: Any) -> Iterable[Any]:
     import headrace as hr
 
-    return hr.Dataset.from_indexable(_Rows(data))
+    return hr.Dataset.from_indexable(data)
 
 
-def _grain_indexable(data: Any) -> Iterable[Any]:
-    import grain
-
-    serial = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)
-    return grain.MapDataset.source(_Rows(data)).to_iter_dataset(serial)
+def _indexable_job(kind: str) -> Job:
+    contenders = {
+        "headrace": _headrace_indexable,
+        "grain": lambda data: serial(_grain().MapDataset.source(data)),
+    }
+    count = 128 if kind == "large" else COUNT
+    return Job(f"op-from_indexable-{kind}", count, partial(elements, kind), contenders, target=1)
 
 
 def _source_job(method: str, **options: Any) -> Job:
     def headrace(_: None) -> Iterable[Any]:
         import headrace as hr
 
-        return getattr(hr.Dataset, method)(1).take(NUMBERS)
+        return getattr(hr.Dataset, method)(1).take(COUNT)
 
     def tf_data(_: None) -> Iterable[Any]:
         import tensorflow as tf
 
-        return getattr(tf.data.Dataset, method)(1).take(NUMBERS).as_numpy_iterator()
+        return getattr(tf.data.Dataset, method)(1).take(COUNT).as_numpy_iterator()
 
     contenders = {"headrace": headrace, "tf.data": tf_data}
-    return Job(f"op-{method}-small", NUMBERS, lambda: None, contenders, target=1, **options)
+    return Job(f"op-{method}-small", COUNT, lambda: None, contenders, target=1, **options)
 
 
 JOBS = [
     _source_job("counter"),
     # Each library draws its own numbers, so only their types and count are compared.
     _source_job("random", canonical=np.zeros_like),
-    *(
-        Job(
-            f"op-from_indexable-{size}",
-            count,
-            partial(arrays, size),
-            {"headrace": _headrace_indexable, "grain": _grain_indexable},
-            target=1,
-        )
-        for size, (count, _) in SIZES.items()
+    *map(_indexable_job, [*ARRAYS, "nested"]),
+    *_indexed_jobs(
+        "zip",
+        lambda ds: _library(ds).zip(ds, ds),
+        tf_data=True,
+        grain=lambda ds: _grain().experimental.ZipMapDataset([ds, ds]),
+        torch=lambda ds: _torch().StackDataset(ds, ds),
+        kinds=ANY,
     ),
-    *operator_jobs("zip", _zip),
-    *operator_jobs("concatenate", _concatenate),
-    *operator_jobs("sample_from_datasets", _sample_from, unordered=True),
-    *operator_jobs("choose_from_datasets", _choose_from),
-    *operator_jobs("index", _look_up, grain=_look_up),
-    *operator_jobs("slice", lambda ds: ds[::-1], grain=lambda ds: ds[::-1]),
+    *_indexed_jobs(
+        "concatenate",
+        _concatenate,
+        tf_data=True,
+        grain=lambda ds: _grain().MapDataset.concatenate(_grain_halves(ds)),
+        torch=lambda ds: _torch().ConcatDataset([_torch().Subset(ds, range(len(ds) // 2))] * 2),
+    ),
     *operator_jobs(
+        "sample_from_datasets", _sample_from, tf_data=True, grain=_grain_mix, unordered=True
+    ),
+    *_indexed_jobs(
+        "endless_mixture", _endless_mixture, grain=_grain_endless_mixture, canonical=_shape_of_x
+    ),
+    *operator_jobs("choose_from_datasets", _choose_from, tf_data=True, grain=_grain_mix),
+    *_indexed_jobs("slice", lambda ds: ds[::-1], grain=True),
+    *_indexed_jobs(
         "index_list",
-        lambda ds: ds[_indices(ds)],
-        grain=lambda ds: _grain_select(ds, _indices(ds)),
+        lambda ds: ds[shuffled_indices(ds)],
+        grain=lambda ds: _grain_select(ds, shuffled_indices(ds)),
+        torch=lambda ds: _torch().Subset(ds, shuffled_indices(ds)),
     ),
-    *operator_jobs(
+    *_indexed_jobs(
         "global_shuffle",
         lambda ds: ds.global_shuffle(0),
         grain=lambda ds: ds.shuffle(0),
+        torch=lambda ds: _torch().DataLoader(ds, BATCH, shuffle=True),
+        kinds=ANY,
         unordered=True,
     ),
-    *operator_jobs("split", _split, grain=_grain_split, unordered=True),
-    *operator_jobs(
+    *_indexed_jobs(
+        "split",
+        _split,
+        grain=_grain_split,
+        torch=lambda ds: _torch().ConcatDataset(_torch().random_split(ds, [0.75, 0.25])),
+        unordered=True,
+    ),
+    *_indexed_jobs(
         "sample",
         lambda ds: ds.sample(len(ds), seed=0),
         grain=_grain_sample,
-        canonical=lambda element: np.zeros_like(element["x"]),
+        torch=_torch_sample,
+        canonical=_shape_of_x,
     ),
 ]

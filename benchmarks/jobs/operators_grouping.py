@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from benchmarks.operators import operator_jobs
-
-SIZE = 32
+from benchmarks.operators import ARRAYS, BATCH, operator_jobs, serial
 
 
 def _width(dataset):
@@ -20,11 +18,11 @@ def _sequence(element):
 
 
 def _padded(dataset):
-    return dataset.padded_batch(SIZE, {"id": [], "x": [_width(dataset) + 3]})
+    return dataset.padded_batch(BATCH, {"id": [], "x": [_width(dataset) + 3]})
 
 
 def _sparse(dataset):
-    return dataset.map(lambda element: element["x"]).sparse_batch(SIZE, [_width(dataset) + 3])
+    return dataset.map(lambda element: element["x"]).sparse_batch(BATCH, [_width(dataset) + 3])
 
 
 def _coordinates(batch):
@@ -50,14 +48,14 @@ def _tf_sliding(dataset):
 
 
 def _bucketed(dataset):
-    return dataset.bucket_by_sequence_length(lambda e: e["id"] % 4, [1, 2, 3], [SIZE] * 4)
+    return dataset.bucket_by_sequence_length(lambda e: e["id"] % 4, [1, 2, 3], [BATCH] * 4)
 
 
 def _tf_bucketed(dataset):
     import tensorflow as tf
 
     return dataset.bucket_by_sequence_length(
-        lambda e: tf.cast(e["id"] % 4, tf.int32), [1, 2, 3], [SIZE] * 4
+        lambda e: tf.cast(e["id"] % 4, tf.int32), [1, 2, 3], [BATCH] * 4
     )
 
 
@@ -69,43 +67,59 @@ def _grain_pack(dataset, method):
     import grain
 
     lengths = {"x": 4 * len(dataset[0]["x"])}
-    serial = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)
-    sequences = dataset.map(_sequence)
+    sequences = serial(dataset.map(_sequence))
     if method == "concat_split":
-        return grain.experimental.ConcatThenSplitIterDataset(
-            sequences.to_iter_dataset(serial), length_struct=lengths
-        )
+        return grain.experimental.ConcatThenSplitIterDataset(sequences, length_struct=lengths)
     # With one open row, both libraries fill the same rows.
     return grain.experimental.FirstFitPackIterDataset(
-        sequences.to_iter_dataset(serial), length_struct=lengths, num_packing_bins=1
+        sequences, length_struct=lengths, num_packing_bins=1
     )
 
 
+def _grain_rebatch(dataset):
+    import grain
+
+    return grain.experimental.RebatchIterDataset(serial(dataset).batch(BATCH), 12)
+
+
+def _batching_jobs(name, ours, **options):
+    return operator_jobs(name, ours, **{"kinds": ARRAYS, "interfaces": ["next"]} | options)
+
+
 def _pack_jobs(method):
-    return operator_jobs(
+    return _batching_jobs(
         f"pack-{method}",
         lambda ds: ds.map(_sequence).pack(4 * _width(ds), method, open_rows=1),
         grain=lambda ds: _grain_pack(ds, method),
+        interfaces=["next", "batched"],
     )
 
 
 JOBS = [
-    *operator_jobs(
+    *_batching_jobs(
         "collate",
-        lambda ds: ds.batch(SIZE, collate_fn=_collate),
-        grain=lambda ds: ds.batch(SIZE, batch_fn=_collate),
+        lambda ds: ds.batch(BATCH, collate_fn=_collate),
+        grain=lambda ds: ds.batch(BATCH, batch_fn=_collate),
+        kinds=[*ARRAYS, "nested", "mapped"],
+        interfaces=["next", "indexed"],
     ),
-    *operator_jobs("padded_batch", _padded),
-    *operator_jobs(
+    *_batching_jobs("padded_batch", _padded, tf_data=True),
+    *_batching_jobs(
         "ragged_batch",
-        lambda ds: ds.map(_trimmed).ragged_batch(SIZE),
+        lambda ds: ds.map(_trimmed).ragged_batch(BATCH),
+        tf_data=True,
         canonical=lambda batch: (batch.values, batch.row_splits),
     ),
-    *operator_jobs("sparse_batch", _sparse, canonical=_coordinates),
-    *operator_jobs("unbatch", lambda ds: ds.batch(SIZE).unbatch()),
-    *operator_jobs("rebatch", lambda ds: ds.batch(SIZE).rebatch(12)),
-    *operator_jobs("sliding_batch", lambda ds: ds.sliding_batch(8, 2), _tf_sliding),
-    *operator_jobs("bucket", _bucketed, _tf_bucketed),
+    *_batching_jobs("sparse_batch", _sparse, tf_data=True, canonical=_coordinates),
+    *operator_jobs("unbatch", lambda ds: ds.batch(BATCH).unbatch(), tf_data=True),
+    *_batching_jobs(
+        "rebatch",
+        lambda ds: ds.batch(BATCH).rebatch(12),
+        grain=_grain_rebatch,
+        kinds=[*ARRAYS, "mapped"],
+    ),
+    *_batching_jobs("sliding_batch", lambda ds: ds.sliding_batch(8, 2), tf_data=_tf_sliding),
+    *_batching_jobs("bucket", _bucketed, tf_data=_tf_bucketed),
     *_pack_jobs("first_fit"),
     *_pack_jobs("concat_split"),
 ]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.operators import operator_jobs
+from benchmarks.operators import copied, operator_jobs, serial
 
 
 def _experimental():
@@ -48,33 +48,57 @@ def _group_by_reducer(dataset):
     return dataset.group_by_reducer(_key, hr.Reducer(*_SUM))
 
 
+def _grain_cache(dataset):
+    import grain
+
+    cached = grain.experimental.CacheIterDataset(serial(dataset))
+    return grain.experimental.RepeatIterDataset(cached, 3).map(copied)
+
+
+def _tf_only(name, ours, tf_data=True, interfaces=("next", "batched")):
+    return operator_jobs(name, ours, tf_data=tf_data, interfaces=interfaces)
+
+
 JOBS = [
-    *operator_jobs("enumerate", lambda ds: ds.enumerate()),
-    *operator_jobs("scan", lambda ds: ds.scan(np.int64(0), _running_id)),
-    *operator_jobs("take-while", lambda ds: ds.take_while(lambda e: e["id"] >= 0)),
-    # tf.data's `unique` takes only scalars.
-    *operator_jobs("unique", lambda ds: ds.map(lambda e: e["id"] // 2).unique()),
-    *operator_jobs("ignore-errors", lambda ds: ds.ignore_errors()),
-    *operator_jobs("rejection-resample", _resample),
-    *operator_jobs("ensure-spec", _ensure_spec, _tf_ensure_spec),
     *operator_jobs(
-        "assert-cardinality",
+        "enumerate",
+        lambda ds: ds.enumerate(),
+        tf_data=True,
+        grain=lambda ds: ds.map_with_index(lambda index, element: (index, element)),
+        interfaces=["next", "batched", "indexed"],
+    ),
+    *operator_jobs("cache", lambda ds: ds.cache().repeat(3), tf_data=True, grain=_grain_cache),
+    *_tf_only("scan", lambda ds: ds.scan(np.int64(0), _running_id)),
+    *_tf_only("take_while", lambda ds: ds.take_while(lambda e: e["id"] >= 0)),
+    # tf.data's `unique` takes only scalars.
+    *_tf_only("unique", lambda ds: ds.map(lambda e: e["id"] // 2).unique()),
+    *_tf_only("ignore_errors", lambda ds: ds.ignore_errors()),
+    *_tf_only("rejection_resample", _resample),
+    *_tf_only("ensure_spec", _ensure_spec, _tf_ensure_spec),
+    *_tf_only(
+        "assert_cardinality",
         lambda ds: ds.assert_cardinality(len(ds)),
         lambda ds: ds.apply(_experimental().assert_cardinality(len(ds))),
     ),
-    *operator_jobs(
-        "pad-to-cardinality",
+    *_tf_only(
+        "pad_to_cardinality",
         lambda ds: ds.pad_to_cardinality(len(ds) + 64),
         lambda ds: ds.apply(_experimental().pad_to_cardinality(len(ds) + 64)),
     ),
-    *operator_jobs("cache", lambda ds: ds.cache().repeat(3)),
-    *operator_jobs("window", lambda ds: ds.window(16, 8).flat_map(lambda w: w["x"].batch(16))),
-    *operator_jobs(
-        "group-by-window", lambda ds: ds.group_by_window(_key, lambda key, w: w.batch(16), 16)
+    *_tf_only(
+        "window",
+        lambda ds: ds.window(16, 8).flat_map(lambda w: w["x"].batch(16)),
+        interfaces=["next"],
     ),
-    *operator_jobs(
-        "group-by-reducer",
+    *_tf_only(
+        "group_by_window",
+        lambda ds: ds.group_by_window(_key, lambda key, w: w.batch(16), 16),
+        interfaces=["next"],
+    ),
+    *_tf_only(
+        "group_by_reducer",
         _group_by_reducer,
         lambda ds: ds.apply(_experimental().group_by_reducer(_key, _experimental().Reducer(*_SUM))),
+        interfaces=["next"],
     ),
 ]
