@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, field
-from functools import cached_property, reduce
+from functools import reduce
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -21,6 +21,7 @@ from typing import (
 )
 
 from headrace.core.errors import InvalidArgumentError
+from headrace.core.lazy import cached_property
 from headrace.core.options import Options
 from headrace.core.seeds import Randomness
 
@@ -236,6 +237,15 @@ class Unary(Node):
 
     def spec(self, observe: Observe) -> Any:
         return self.input.spec(observe)
+
+
+@frozen
+class Calling(Unary):
+    """A stage that calls a user's function, so nothing may run it ahead of its consumer."""
+
+    @property
+    def silent(self) -> bool:
+        return False
 
 
 @frozen

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, Final
 
 from headrace.core import arguments
+from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE
 from headrace.core.scope import Scope
 from headrace.core.spec import checked_specs

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from headrace.core.chunks import EMPTY, Batches, Chunk, Rows, concat, failed
 from headrace.core.errors import Cancelled
+from headrace.core.lazy import cached_property
 from headrace.core.meter import REQUEST_ELEMENTS
 from headrace.core.node import INFINITE, Observe, Size, Unary, frozen
 from headrace.core.recycling import Recycler

@@ -1,7 +1,7 @@
 """The base of the stages that compute each element from one input element, in parallel or not."""
 
 from dataclasses import field, replace
-from functools import cached_property, partial
+from functools import partial
 from time import perf_counter
 from typing import Any, Self, TypeVar
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from headrace.core.arguments import AUTOTUNE
 from headrace.core.chunks import Chunk, concat
+from headrace.core.lazy import cached_property
 from headrace.core.node import Node, Numbering, OneToOne, frozen
 from headrace.core.scope import Scope
 from headrace.core.seeds import Key, Randomness, counters

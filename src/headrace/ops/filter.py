@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from headrace.core.chunks import Array, Chunk, Flawed, Marker, Rows, with_failures
 from headrace.core.errors import Cancelled, InvalidArgumentError
-from headrace.core.node import Unary, frozen
+from headrace.core.node import Calling, frozen
 from headrace.core.ownership import clone
 from headrace.core.stage import Context, UnaryCursor
 from headrace.ops.calls import Locate, Shortcut, call, call_each, call_on_runs, failure_at
@@ -20,16 +20,12 @@ _SPARE = 64
 
 
 @frozen
-class Filter(Unary):
+class Filter(Calling):
     kind = "filter"
 
     predicate: Callable[..., Any]
     vectorized: bool
     shortcut: Shortcut | None = None
-
-    @property
-    def silent(self) -> bool:
-        return False
 
     def remarks(self) -> list[str]:
         return [self.shortcut.remark()] if self.shortcut else []

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 from headrace.core.chunks import END, Chunk, Marker, Rows, concat, from_batch, packed_batches
 from headrace.core.chunks.landing import Landing
 from headrace.core.errors import InvalidArgumentError
-from headrace.core.node import Observe, frozen
+from headrace.core.node import Calling, Observe, frozen
 from headrace.core.ownership import IMMUTABLE, claim_each
 from headrace.core.seeds import Key, Randomness, counters
 from headrace.core.stage import Context, Positions, Stage
@@ -21,9 +21,12 @@ _HOT_BYTES = 512 * 1024
 
 
 @frozen
-class _Function(Elementwise):
+class _Function(Calling, Elementwise):
     fills_batch: bool = field(default=False, kw_only=True)
     """Whether each request is for a batch, into which large results can go at once."""
+
+    def spec(self, observe: Observe) -> Any:
+        return observe(self)
 
 
 _F = TypeVar("_F", bound=_Function)
@@ -81,13 +84,6 @@ class Map(_Function):
     takes_packed: Callable[[], bool] | None = None
     """Tells whether the function may be given a chunk of records in place of their batch."""
 
-    @property
-    def silent(self) -> bool:
-        return False
-
-    def spec(self, observe: Observe) -> Any:
-        return observe(self)
-
     def remarks(self) -> list[str]:
         if self.takes_packed:
             return ["parses the records where they were read, without making bytes of them"]
@@ -139,15 +135,8 @@ class RandomMap(_Function):
     seeds: Randomness
 
     @property
-    def silent(self) -> bool:
-        return False
-
-    @property
     def randomness(self) -> Randomness:
         return self.seeds
-
-    def spec(self, observe: Observe) -> Any:
-        return observe(self)
 
     def open(self, context: Context) -> ElementwiseCursor[Any]:
         return _RandomMapCursor(self, context)
