@@ -10,8 +10,9 @@ import sysconfig
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import manual
 import pytest
+
+import manual
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -249,12 +249,15 @@ class Calling(Unary):
 
 
 @frozen
-class OneToOne(Unary):
-    """A stage that gives one element for each of its input's, in order."""
-
+class SameSize(Unary):
     @cached_property
     def size(self) -> Size:
         return self.input.size
+
+
+@frozen
+class OneToOne(SameSize):
+    """A stage that gives one element for each of its input's, in order."""
 
     @cached_property
     def random_access(self) -> bool:

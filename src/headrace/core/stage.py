@@ -108,6 +108,10 @@ class Cursor(Generic[_N]):
         """For random access: the elements at one or more positions, all of them in range."""
         raise NotImplementedError
 
+    def get(self, position: int) -> Any:
+        """A shortcut for `gather` of one position. It returns what `Stage.next` does."""
+        return self.gather(np.array([position], np.uint64)).rows()[0]
+
     def seek(self, position: int) -> None:
         """For random access: makes a cursor that has not been pulled start at `position`."""
         raise NotImplementedError
@@ -245,7 +249,7 @@ class Stage(Saveable):
         """Returns one element that is the caller's to change, a `Failure`, or `END`."""
         if not self._rows:
             if self._steps and self._held_until <= self.position:
-                return self._step()
+                return self._one(None)
             if not (count := self.available(1)):
                 return END
             if self._silent:
@@ -281,6 +285,10 @@ class Stage(Saveable):
             return EMPTY
         self.meter.elements += len(positions)
         return self._measure(self.cursor.gather, positions)
+
+    def get(self, position: int) -> Any:
+        """One element, as `next` gives it, by its position."""
+        return self._one(position)
 
     def seek(self, position: int) -> None:
         self.position = position
@@ -415,18 +423,19 @@ class Stage(Saveable):
             meter.weigh(chunk)
         return chunk
 
-    def _step(self) -> Any:
-        """As `_measure`, written out for the path on which every nanosecond shows."""
+    def _one(self, position: int | None) -> Any:
+        """As `_measure`, for the element at a position or the next, where each nanosecond shows."""
         meter = self.meter
         cpu_start = thread_time() if meter.watched_calls else 0.0
         start = perf_counter()
-        element = self.cursor.step()
+        element = self.cursor.step() if position is None else self.cursor.get(position)
         seconds = perf_counter() - start
         meter.time.seconds += seconds
         if cpu_start or seconds > SLOW_CALL_SECONDS:
             self._watch(start, seconds, cpu_start, 1)
         if element is not END:
-            self.position += 1
+            if position is None:
+                self.position += 1
             meter.elements += 1
             meter.calls_until_weighing -= 1
             if meter.calls_until_weighing < 0 and not isinstance(element, Marker):

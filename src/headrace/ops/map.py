@@ -5,7 +5,16 @@ from dataclasses import field, replace
 from itertools import takewhile
 from typing import Any, Self, TypeVar
 
-from headrace.core.chunks import END, Chunk, Marker, Rows, concat, from_batch, packed_batches
+from headrace.core.chunks import (
+    END,
+    Chunk,
+    Failure,
+    Marker,
+    Rows,
+    concat,
+    from_batch,
+    packed_batches,
+)
 from headrace.core.chunks.landing import Landing
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.node import Calling, Observe, frozen
@@ -40,22 +49,32 @@ class _FunctionCursor(ElementwiseCursor[_F]):
         self._function = function
         self.steps = not self.ahead or self.context.meter.tuned
 
-    def step(self) -> Any:
-        if self.ahead and not self.ahead.stands_aside():
+    def step(self, position: int | None = None) -> Any:
+        """With a position, it serves `get`."""
+        if position is not None:
+            element = self.input.get(position)
+        elif self.ahead and not self.ahead.stands_aside():
             return next(iter(self.pull(1).rows()), END)
-        element = self.input.next()
+        else:
+            element = self.input.next()
         if isinstance(element, Marker):
             return element
         try:
             result = self._function(*element) if type(element) is tuple else self._function(element)
         except Exception as error:
-            origin = self.input.last_origin(getattr(error, "record", None))
-            return self.context.failure(error, self.input.position - 1, origin)
+            return self._failure(error, position)
         if type(result) in IMMUTABLE:
             return result
         results = [result]
         del element, result  # Any reference left here would make the result look shared.
         return claim_each(results)[0]
+
+    def _failure(self, error: Exception, position: int | None) -> Failure:
+        source, record = self.input, getattr(error, "record", None)
+        if position is None:
+            return self.context.failure(error, source.position - 1, source.last_origin(record))
+        again = source.cursor.gather(counters(position, 1)) if source.node.silent else None
+        return self.context.failure(error, position, again.origin(0, record) if again else None)
 
     def pull(self, count: int) -> Chunk:
         size = self.context.meter.element_bytes
@@ -104,6 +123,11 @@ class _MapCursor(_FunctionCursor[Map]):
         super().__init__(node, context)
         self._step_with(node.function)
         self.steps &= not node.takes_packed
+
+    def get(self, position: int) -> Any:
+        if self.node.executor != "thread" or self.node.takes_packed:
+            return super().get(position)
+        return self.step(position)
 
     def compute(self, chunk: Chunk, positions: Positions) -> Chunk:
         shortcut, takes_packed = self.node.shortcut, self.node.takes_packed

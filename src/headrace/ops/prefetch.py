@@ -1,5 +1,7 @@
 """`prefetch`: produces elements on another thread while the consumer is busy."""
 
+from typing import Any
+
 import numpy as np
 
 from headrace.core.arguments import AUTOTUNE
@@ -48,6 +50,9 @@ class PrefetchCursor(BackgroundCursor[Prefetch]):
         if self._recorders and self.ahead and chunk.length:
             self._record(chunk.length, *self.ahead.last_delivery)
         return chunk
+
+    def get(self, position: int) -> Any:
+        return self.input.get(position)
 
     def _record(self, count: int, size: int, capacity: int, seconds: float) -> None:
         utilization, wait_time, buffer_size, buffer_capacity = self._tags
