@@ -148,6 +148,15 @@ class Cursor(Generic[_N]):
             else:
                 setattr(self, name, state[name])
 
+    def save_input(self, encoder: Encoder, returned: Sequence[Chunk]) -> Any:
+        """For a transparent stage, whose state is that of its input."""
+        (stage,) = self.context.inputs
+        return stage.save(encoder, returned)
+
+    def restore_input(self, state: State) -> None:
+        (stage,) = self.context.inputs
+        stage.restore(state)
+
     def cancel(self) -> None:
         """Tells background work to stop, and wakes any thread that waits for it."""
 
@@ -208,7 +217,6 @@ class Stage(Saveable):
         "_held_until",
         "_rows",
         "_silent",
-        "_steps",
         "context",
         "cursor",
         "meter",
@@ -225,7 +233,6 @@ class Stage(Saveable):
         """How many elements, failures included, the consumer has taken."""
 
         self._silent = node.silent
-        self._steps = self.cursor.steps and not self._silent
         self._ended = False
         # What the cursor has produced ahead of the consumer: read ahead, given back or restored.
         # `_held` ends at position `_held_until`, and `_rows` has its next rows in reverse.
@@ -248,7 +255,7 @@ class Stage(Saveable):
     def next(self) -> Any:
         """Returns one element that is the caller's to change, a `Failure`, or `END`."""
         if not self._rows:
-            if self._steps and self._held_until <= self.position:
+            if self.cursor.steps and not self._silent and self._held_until <= self.position:
                 return self._one(None)
             if not (count := self.available(1)):
                 return END
@@ -312,7 +319,7 @@ class Stage(Saveable):
 
     def last_origin(self, record: bytes | None) -> str | None:
         """As `Chunk.origin`, for the element that `next` has just returned."""
-        if self._steps and self._held_until < self.position:
+        if self.cursor.steps and not self._silent and self._held_until < self.position:
             return self.cursor.last_origin(record)
         index = self._held.length - (self._held_until - self.position) - 1
         return self._held.origin(index, record) if 0 <= index < self._held.length else None
@@ -327,7 +334,7 @@ class Stage(Saveable):
         with self.cursor.paused() as undelivered:
             pending = [*returned, self._upcoming(self._held_until - self.position), *undelivered]
             if self.node.transparent:
-                return self._only_input().save(encoder, pending)
+                return self.cursor.save_input(encoder, pending)
             state = {
                 "position": position,
                 "pending": concat(pending),
@@ -342,7 +349,7 @@ class Stage(Saveable):
             return
         self.position = state["position"]
         if self.node.transparent:
-            self._only_input().restore(state)
+            self.cursor.restore_input(state)
         else:
             self.cursor.restore(state["cursor"])
             self._replace_held(state["pending"])
@@ -360,10 +367,6 @@ class Stage(Saveable):
         deadline = deadline or monotonic() + GRACE_SECONDS
         for stage in self.cancel():
             stage.cursor.close(deadline)
-
-    def _only_input(self) -> Stage:
-        (stage,) = self.context.inputs
-        return stage
 
     def _pull(self, count: int) -> Chunk:
         if self._held_until <= self.position:
