@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
@@ -13,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from headrace.core import arguments
 from headrace.core.errors import InvalidArgumentError
+from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Node
 from headrace.core.seeds import Randomness
 from headrace.dataset.base import DatasetBase, plan_of, wrap

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +17,7 @@ from headrace.core.errors import (
     InvalidArgumentError,
     OutOfRangeError,
 )
+from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Node
 from headrace.core.scope import Scope
 from headrace.core.stage import Positions

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from headrace.core.chunks import Chunk, Failure, concat, failed
 from headrace.core.chunks.pool import Pool
 from headrace.core.components import declared_specs, is_exact
 from headrace.core.errors import InvalidArgumentError
+from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Observe, Size, Unary, frozen
 from headrace.core.padding import Padding
 from headrace.core.spec import batched

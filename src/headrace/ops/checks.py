@@ -1,11 +1,11 @@
 """`ensure_spec` and `assert_cardinality`: declare what the plan cannot know, and check it."""
 
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 from headrace.core.chunks import EMPTY, END, Array, Chunk, Failure, Marker, Struct, failed
 from headrace.core.errors import FailedPreconditionError, InvalidArgumentError
+from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Observe, OneToOne, Size, Unary, frozen
 from headrace.core.spec import check_value
 from headrace.core.stage import Context, Positions, UnaryCursor

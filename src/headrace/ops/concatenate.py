@@ -2,13 +2,13 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable
-from functools import cached_property
 from itertools import accumulate, takewhile
 from typing import Any
 
 import numpy as np
 
 from headrace.core.chunks import END, Indices
+from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Node, Observe, Size, frozen
 from headrace.core.stage import Context, Positions, Stage
 from headrace.ops.chain import ChainCursor

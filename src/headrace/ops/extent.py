@@ -1,12 +1,13 @@
 """`take`, `skip`, `shard` and `repeat`: which of the input's elements come out, and how often."""
 
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from headrace.core.chunks import EMPTY, END, Chunk
 from headrace.core.errors import FailedPreconditionError
+from headrace.core.lazy import cached_property
 from headrace.core.meter import REQUEST_ELEMENTS
 from headrace.core.node import INFINITE, Node, Numbering, Size, Unary, frozen
 from headrace.core.stage import Context, Cursor, Positions, Stage, State, UnaryCursor

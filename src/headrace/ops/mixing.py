@@ -1,7 +1,6 @@
 """`choose_from_datasets` and `sample_from_datasets`: each element comes from a chosen dataset."""
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from headrace.core import arguments
 from headrace.core.chunks import EMPTY, END, Array, Chunk, Marker, failed
 from headrace.core.errors import InvalidArgumentError
+from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Node, Observe, Size, Unary, frozen
 from headrace.core.seeds import counters
 from headrace.core.spec import Spec

@@ -1,7 +1,6 @@
 """`pack`: puts several short sequences into each row of a fixed length."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from headrace.core.components import (
     split,
 )
 from headrace.core.errors import InvalidArgumentError
+from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Observe, Size, Unary, frozen
 from headrace.core.padding import blank, padding_value
 from headrace.core.spec import Spec

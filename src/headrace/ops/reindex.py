@@ -5,13 +5,14 @@ They buffer nothing, and their input computes only the elements that they pick.
 
 import hashlib
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from headrace.core.chunks import Chunk
 from headrace.core.errors import FailedPreconditionError, InvalidArgumentError, OutOfRangeError
+from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Node, Size, Unary, frozen
 from headrace.core.scope import Scope
 from headrace.core.seeds import Key, Randomness, counters

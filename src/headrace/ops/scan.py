@@ -1,11 +1,11 @@
 """`scan`: a map that carries a state from each element to the next."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 from headrace.core.chunks import EMPTY, END, Chunk, Failure, Marker, Rows, failed, with_failures
 from headrace.core.errors import InvalidArgumentError
+from headrace.core.lazy import cached_property
 from headrace.core.node import Observe, Size, Unary, frozen
 from headrace.core.ownership import IMMUTABLE, claim_each
 from headrace.core.stage import Context, UnaryCursor

@@ -5,13 +5,13 @@ choice depends on the step's number alone, so any number of steps can be taken a
 input ends, those that still wait leave in a random order.
 """
 
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
 from headrace.core.chunks import EMPTY, Chunk
 from headrace.core.chunks.pool import Ids, Pool
+from headrace.core.lazy import cached_property
 from headrace.core.meter import REQUEST_ELEMENTS
 from headrace.core.node import Size, Unary, frozen
 from headrace.core.seeds import counters

@@ -1,7 +1,6 @@
 """`sliding_batch`: stacks windows that move over the elements."""
 
 from collections.abc import Callable
-from functools import cached_property
 from itertools import groupby
 from typing import Any
 
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from headrace.core.chunks import EMPTY, Chunk, Flawed, concat
 from headrace.core.errors import InvalidArgumentError
+from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Observe, Size, frozen
 from headrace.core.spec import batched
 from headrace.core.stage import Context, Positions

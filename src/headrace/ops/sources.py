@@ -1,13 +1,13 @@
 """Sources whose elements are in memory or follow from their position."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from headrace.core.chunks import Array, Chunk, Failure, Rows, Sequences, Struct, with_failures
 from headrace.core.errors import InvalidArgumentError
+from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Node, Observe, frozen
 from headrace.core.seeds import Randomness
 from headrace.core.spec import Spec, common_specs

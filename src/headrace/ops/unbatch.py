@@ -1,6 +1,5 @@
 """`unbatch` and `rebatch`: take batches apart, and put them together in other sizes."""
 
-from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -17,6 +16,7 @@ from headrace.core.chunks import (
 )
 from headrace.core.components import declared_specs, is_exact
 from headrace.core.errors import InvalidArgumentError
+from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Node, Observe, Size, Unary, frozen
 from headrace.core.spec import batched
 from headrace.core.stage import Context, UnaryCursor

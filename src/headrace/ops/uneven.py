@@ -1,6 +1,5 @@
 """`padded_batch`, `ragged_batch` and `sparse_batch`: batches of elements of unequal shapes."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from headrace.core.components import (
 )
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.extras import require
+from headrace.core.lazy import cached_property
 from headrace.core.node import Node, Observe, frozen
 from headrace.core.padding import Padding, fitted
 from headrace.core.ragged import Ragged

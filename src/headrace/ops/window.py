@@ -1,7 +1,6 @@
 """`window`: makes small datasets of runs of elements."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from headrace.core.chunks import EMPTY, Batches, Chunk, Rows, concat, failed
 from headrace.core.components import split
 from headrace.core.errors import InvalidArgumentError
+from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Observe, Size, Unary, frozen
 from headrace.core.spec import Spec
 from headrace.core.stage import Context, UnaryCursor

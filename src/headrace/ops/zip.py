@@ -1,11 +1,11 @@
 """`zip`: one element from each of several datasets, in a tuple or a mapping."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from headrace.core.chunks import EMPTY, END, Chunk, Failure, Struct, with_failures
+from headrace.core.lazy import cached_property
 from headrace.core.node import Node, Observe, Size, frozen
 from headrace.core.stage import Context, Cursor, Positions, State
 from headrace.core.structure import Layout
