@@ -3,9 +3,7 @@
 import ipaddress
 import os
 import random
-import secrets
 import sys
-import tempfile
 import threading
 import time
 
@@ -15,10 +13,10 @@ import pytest
 
 import headrace as hr
 from headrace.core.extras import MissingExtraError
-from headrace.runtime.cluster import stage
-from headrace.runtime.cluster.session import NO_ACCELERATORS, on_loopback, start_local_ray
+from headrace.runtime.cluster.session import start_local_ray
 
 from conformance import operator
+from ray_cluster import add_node, free_the_cpus, ray_cluster
 from support import eventually, fail_at, ints, outcomes, results, run_python, write_records
 
 ray = pytest.importorskip("ray")
@@ -26,25 +24,8 @@ ray = pytest.importorskip("ray")
 
 @pytest.fixture(scope="module", autouse=True)
 def cluster():
-    from ray.cluster_utils import Cluster
-
-    # Not `tmp_path`, which is too long for the name of a socket.
-    with tempfile.TemporaryDirectory() as folder, on_loopback():
-        os.environ.update(
-            RAY_TMPDIR=folder, RAY_LOGGER_LEVEL="error", RAY_AUTH_TOKEN=secrets.token_hex()
-        )
-        quick_to_notice = {"health_check_period_ms": 500}
-        nodes = Cluster()
-        try:
-            nodes.add_node(_system_config=quick_to_notice, **NO_ACCELERATORS)
-            nodes.add_node(**NO_ACCELERATORS)
-            os.environ["RAY_ADDRESS"] = nodes.address
-            ray.init(log_to_driver=False)
-            yield nodes
-        finally:
-            stage.ClusterStage._pool.end_idle()
-            ray.shutdown()
-            nodes.shutdown()
+    with ray_cluster(1, 1) as nodes:
+        yield nodes
 
 
 def on_ray(dataset, function, *args, **options):
@@ -61,8 +42,7 @@ class TestConformance(operator(lambda ds: on_ray(ds, lambda element: element))):
     @pytest.fixture(autouse=True)
     def _free_the_cpus(self, monkeypatch):
         """For the process that the kit starts, which joins the same cluster."""
-        end_idle = stage.ClusterStage._pool.end_idle
-        monkeypatch.setattr("conformance.run_python", lambda *args: end_idle() or run_python(*args))
+        monkeypatch.setattr("conformance.run_python", lambda *a: free_the_cpus() or run_python(*a))
 
 
 def test_seeds_errors_and_checkpoints_are_those_of_one_machine(capsys):
@@ -192,7 +172,7 @@ def test_a_killed_node_leaves_the_output_unchanged(cluster):
             found.append(array[-1])
         cluster.remove_node(doomed, allow_graceful=False)
         later = [(array[-1], where) for array, where in results(iterator, 400)]
-    cluster.add_node(**NO_ACCELERATORS)
+    add_node(cluster, 1)
     assert later[-1][1] == cluster.head_node.node_id
     found += [value for value, _ in later]
     expected = endless.random_map(lambda x, rng: x + rng.random(), 0).take(len(found))

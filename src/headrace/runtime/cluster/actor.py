@@ -15,6 +15,10 @@ from headrace.runtime.processes.protocol import Load, Reply, Run, WorkerDied
 
 _M = TypeVar("_M", Load, Run, Reply)
 
+_inherited: list["Actor"] = []
+"""In a fork, the parent's actors. Ray would report a dropped handle over the parent's connection,
+which ends the actor, and leaves the parent deaf to all later news from the cluster."""
+
 
 def _for_sending(message: _M) -> _M:
     """Ray moves arrays without pickling them."""
@@ -109,10 +113,11 @@ class Actor:
     def kill(self, deadline: float = 0) -> None:
         if self._connected():
             self._ray.kill(self._handle)
-        self.disown()
+        self._session = None
 
     def disown(self) -> None:
         self._session = None
+        _inherited.append(self)
 
     def close(self) -> None:
         self.kill()

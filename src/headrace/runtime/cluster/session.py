@@ -1,6 +1,8 @@
 """Joins a Ray cluster, or starts one that keeps to this machine."""
 
+import gc
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +16,20 @@ NO_ACCELERATORS = {"num_gpus": 0, "resources": {"TPU": 0}}
 """For a local node. One that finds a TPU asks the cloud's metadata service about it."""
 
 _joining = threading.RLock()
+_in_fork = False
+
+
+def _after_fork() -> None:
+    """A fork shares the parent's connections to Ray, and a word on them would break them."""
+    global _in_fork, _joining
+    _joining = threading.RLock()
+    if getattr(sys.modules.get("ray"), "is_initialized", bool)():
+        _in_fork = True
+        gc.freeze()  # Collecting one of Ray's references would be such a word.
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def import_ray() -> Any:
@@ -43,6 +59,10 @@ def start_local_ray(num_cpus: int | None = None) -> None:
     """Starts Ray on this machine for `executor="ray"`, until `ray.shutdown()` or exit.
 
     It listens only on loopback, has no dashboard, reports no usage and claims no accelerator.
+
+    >>> hr.start_local_ray(num_cpus=2)  # doctest: +SKIP
+    >>> list(hr.Dataset.from_list([-1, -2]).map(abs, executor="ray"))  # doctest: +SKIP
+    [1, 2]
     """
     cpus = None if num_cpus is None else arguments.integer("num_cpus", num_cpus, 1)
     ray = import_ray()
@@ -58,6 +78,11 @@ def start_local_ray(num_cpus: int | None = None) -> None:
 def join() -> Any:
     """Returns Ray, connected. Left alone, it would start a cluster that nobody asked for."""
     ray = import_ray()
+    if _in_fork:
+        raise FailedPreconditionError(
+            '`executor="ray"` cannot run in a fork of a process that has joined Ray. Iterate in '
+            'the parent, or start this process with the "spawn" method.'
+        )
     with _joining:
         if ray.is_initialized():
             return ray

@@ -1,14 +1,15 @@
 """What a stage on Ray does differently from one in local processes."""
 
 import atexit
-import warnings
+import logging
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from time import monotonic
 
 from headrace.core.arguments import AUTOTUNE
 from headrace.core.chunks import Chunk
-from headrace.core.errors import Cancelled
+from headrace.core.errors import Cancelled, FailedPreconditionError
 from headrace.core.stage import GRACE_SECONDS, Context, Positions
 from headrace.runtime.cluster.actor import Actor
 from headrace.runtime.cluster.session import join
@@ -18,11 +19,40 @@ from headrace.runtime.processes.protocol import WorkerDied
 from headrace.runtime.processes.remote import RemoteStage
 from headrace.runtime.tuner import Piece
 
-PATIENCE_SECONDS = 60.0
+_PATIENCE_VARIABLE = "HEADRACE_RAY_WAIT_SECONDS"
+_PATIENCE_SECONDS = 300.0
+"""Time enough for an autoscaler to replace a node."""
+
 _POLL_SECONDS = 0.05
 
 _LONGER = 5
 """A trip to an actor costs about this many trips to a local process."""
+
+
+class _Patience:
+    """Times a wait without any actor. Ray cannot tell whether one will ever come."""
+
+    def __init__(self) -> None:
+        self._start = monotonic()
+        self._limit = float(os.environ.get(_PATIENCE_VARIABLE, _PATIENCE_SECONDS))
+        self._warned = False
+
+    def check(self) -> None:
+        waited = monotonic() - self._start
+        if waited > self._limit:
+            raise FailedPreconditionError(self._report("has given up after waiting"))
+        if waited > self._limit / 10 and not self._warned:
+            self._warned = True
+            logging.getLogger("headrace").warning(self._report("will wait up to"))
+
+    def _report(self, action: str) -> str:
+        ray = join()
+        total, free = ray.cluster_resources().get("CPU", 0), ray.available_resources().get("CPU", 0)
+        return (
+            f'`executor="ray"` {action} {self._limit:g} seconds for an actor to start. Each needs '
+            f"one CPU, and the cluster has {total:g}, of which {free:g} are free. Add a node, or "
+            f"free a CPU. {_PATIENCE_VARIABLE} sets how long to wait."
+        )
 
 
 class _ActorPool(Pool):
@@ -33,26 +63,36 @@ class _ActorPool(Pool):
 
     def _new_seat(self, tickets: Sequence[Ticket]) -> Seat:
         """Asks Ray for an actor, and takes whichever is free first."""
-        overdue = monotonic() + PATIENCE_SECONDS
+        patience = _Patience()
         self._waiting += 1
         try:
             while not (seat := self._idle_seat(tickets)):
                 if self._stopped:
                     raise Cancelled
-                idle = [s for s in self._seats if not s.running]
-                for stale in [s for s in idle if any(map(s.is_stale_for, tickets))]:
-                    self._remove(stale)  # It may hold the only CPU.
-                if len(idle) < self._waiting:
-                    self._seats.append(Seat(Actor(), idle_since=monotonic()))
-                    atexit.unregister(self._stop)
-                    atexit.register(self._stop)  # Last, so that it runs before Ray's own handler.
-                if monotonic() > overdue and not any(s.running for s in self._seats):
-                    overdue = float("inf")
-                    warnings.warn("Headrace is waiting for a free CPU on Ray.", stacklevel=1)
+                self._request_actors(tickets)
+                if any(seat.running for seat in self._seats):
+                    patience = _Patience()
+                patience.check()
                 self._returned.wait(_POLL_SECONDS)
             return seat
         finally:
             self._waiting -= 1
+
+    def _request_actors(self, tickets: Sequence[Ticket]) -> None:
+        """Keeps one on its way for each thread that waits."""
+        idle = [seat for seat in self._seats if not seat.running]
+        for seat in idle:
+            seat.idle_since = monotonic()  # Or one that is slow to start would be ended as idle.
+            if any(map(seat.is_stale_for, tickets)):
+                self._remove(seat)  # It may hold the only CPU.
+        if len(idle) < self._waiting:
+            self._seats.append(Seat(Actor(), idle_since=monotonic()))
+            atexit.unregister(self._stop)
+            atexit.register(self._stop)  # Last, so that it runs before Ray's own handler.
+
+    def _start_afresh(self) -> None:
+        super()._start_afresh()
+        self._waiting = 0
 
     def _stop(self) -> None:
         """Ray ends the process if a thread calls it while it shuts down."""
