@@ -265,7 +265,6 @@ def test_a_state_that_cannot_move_is_refused():
     numbers = hr.Dataset.range(24)
     refused(lambda *at: stream(9).distribute(*at, "drop"), (2, 0), (2, 1), "restore its own")
     refused(lambda *at: stream(9).distribute(*at, "drop"), (2, 0), (3, 0), "of rank 0 of 2")
-    refused(lambda *at: numbers.distribute(*at).skip(1), (2, 0), (3, 0), r"skip .* in the way")
     refused(numbers.distribute, (2, 0), (3, 0), "cannot share 20 remaining elements")
     refused(lambda *at: numbers.map(fail_at(0)).distribute(*at).batch(2), (2, 0), (2, 1), "own")
     _, state = state_after(numbers.distribute(2, 0), 2)

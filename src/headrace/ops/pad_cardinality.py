@@ -1,7 +1,6 @@
 """`pad_to_cardinality`: appends elements of zeros, and marks which elements are real."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from headrace.core.chunks import (
     failed,
 )
 from headrace.core.errors import InvalidArgumentError
+from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Observe, Unary, frozen
 from headrace.core.ragged import splits_from
 from headrace.core.spec import Spec
@@ -26,6 +26,7 @@ from headrace.core.stage import Context, Positions, UnaryCursor
 from headrace.core.structure import Layout, describe
 from headrace.ops import single
 from headrace.ops.calls import Locate, call_each
+from headrace.ops.masks import with_mask, with_mask_column
 
 
 @frozen
@@ -59,17 +60,11 @@ class PadToCardinality(Unary):
         return self.marked(self.input.spec(observe), Spec((), np.bool_))
 
     def marked(self, element: Any, mark: Any) -> Any:
-        layout = Layout.of(element)
-        if layout is None or not isinstance(element, Mapping):
+        if not isinstance(element, Mapping):
             raise InvalidArgumentError(
                 f"`pad_to_cardinality` needs elements that are dicts, not {describe(element)}."
             )
-        if self.mask_key in element:
-            raise InvalidArgumentError(
-                f"The element has a key {self.mask_key!r} already. Choose another `mask_key`."
-            )
-        wider = layout._replace(keys=(*layout.keys, self.mask_key))
-        return wider.build([*element.values(), mark])
+        return with_mask(element, self.mask_key, mark)
 
     @cached_property
     def filler(self) -> Chunk:
@@ -143,11 +138,9 @@ class _PadCursor(UnaryCursor[PadToCardinality]):
         return self.node.marked(element, np.True_)
 
     def _real(self, chunk: Chunk, locate: Locate) -> Chunk:
-        good, key = chunk.good, self.node.mask_key
-        if type(good) is Struct and good.layout.kind is dict and key not in good.layout.keys:
-            layout = Layout(dict, (*good.layout.keys, key))
-            columns = [*good.children, Array(np.ones(good.length, bool))]
-            return chunk.refill(Struct(layout, columns, good.length))
+        good = chunk.good
+        if dicts := with_mask_column(good, self.node.mask_key, np.ones(good.length, bool)):
+            return chunk.refill(dicts)
         unspread = zip(good.iter_rows())
         return chunk.refill(call_each(self.context, self._mark, chunk, locate, unspread))
 

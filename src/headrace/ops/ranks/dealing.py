@@ -5,13 +5,13 @@ of it. Padding goes through that block again, so a stream needs to remember noth
 """
 
 from dataclasses import field
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
 from headrace.core.chunks import EMPTY, Chunk, concat
 from headrace.core.errors import FailedPreconditionError
+from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Node, Numbering, Size, frozen
 from headrace.core.scope import Scope
 from headrace.core.stage import Context, Cursor, Positions, UnaryCursor

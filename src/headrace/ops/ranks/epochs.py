@@ -13,7 +13,7 @@ from headrace.core.node import INFINITE, Node, OneToOne, frozen
 from headrace.core.seeds import Randomness
 from headrace.core.stage import Context, Cursor, Stage
 from headrace.ops.extent import Take
-from headrace.ops.ranks.dealing import dealers
+from headrace.ops.ranks.resuming import deals
 
 _unsettled: "WeakKeyDictionary[Randomness, Pass]" = WeakKeyDictionary()
 
@@ -25,7 +25,7 @@ def set_epoch(plan: Node, epoch: int) -> None:
 
 
 def _ranks(plan: Node) -> list[tuple[int, int]]:
-    return [(node.num_replicas, node.rank) for node in dealers(plan)]
+    return [(deal.num_replicas, deal.rank) for deal in deals(plan)]
 
 
 class Pass:

@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 
 from headrace.core.chunks import Array, Chunk, Struct
-from headrace.core.errors import InvalidArgumentError
 from headrace.core.node import INFINITE, Observe, OneToOne, frozen
 from headrace.core.seeds import counters
 from headrace.core.spec import Spec
 from headrace.core.stage import Context, Positions, UnaryCursor
-from headrace.core.structure import Layout
 from headrace.ops.calls import call_each
 from headrace.ops.enumerate import pairs
+from headrace.ops.masks import with_mask, with_mask_column
 from headrace.ops.ranks.dealing import Distribute
 from headrace.runtime.processes.remote import good_positions
 
@@ -25,16 +24,12 @@ class Mask(OneToOne):
     kind = "distribute mask"
 
     key: str
+    blank: bool = False
+    """Whether every element counts as padding."""
 
     def marked(self, element: Any, mark: Any) -> Any:
-        if not isinstance(element, Mapping):
-            return element, mark
-        if self.key in element:
-            raise InvalidArgumentError(
-                f"The element has a key {self.key!r} already. Choose another `mask_key`."
-            )
-        layout: Any = Layout.of(element)
-        return layout._replace(keys=(*element, self.key)).build([*element.values(), mark])
+        is_dict = isinstance(element, Mapping)
+        return with_mask(element, self.key, mark) if is_dict else (element, mark)
 
     def spec(self, observe: Observe) -> Any:
         return self.marked(self.input.spec(observe), Spec((), np.bool_))
@@ -67,6 +62,8 @@ class _MaskCursor(UnaryCursor[Mask]):
 
     def _padding_from(self) -> Any:
         node = self._dealer.node
+        if self.node.blank:
+            return 0
         if not node.random_access:
             return self._dealer.padding_from
         if node.undealt == INFINITE:
@@ -74,15 +71,14 @@ class _MaskCursor(UnaryCursor[Mask]):
         return node.taken + node.share(node.undealt, "uneven")
 
     def _marked(self, chunk: Chunk, positions: Positions) -> Chunk:
-        good, key = chunk.good, self.node.key
+        good = chunk.good
         if not good.length:
             return chunk
         real = good_positions(chunk, positions) < self._padding_from()
-        kind = good.layout.kind if type(good) is Struct else None
-        if isinstance(good, Struct) and kind is dict and key not in good.layout.keys:
-            layout = Layout(dict, (*good.layout.keys, key))
-            return chunk.refill(Struct(layout, [*good.children, Array(real)], good.length))
-        if kind is tuple or (isinstance(good, Array) and not good.array.dtype.hasobject):
+        if dicts := with_mask_column(good, self.node.key, real):
+            return chunk.refill(dicts)
+        is_tuples = type(good) is Struct and good.layout.kind is tuple
+        if is_tuples or (isinstance(good, Array) and not good.array.dtype.hasobject):
             return chunk.refill(pairs(good, Array(real)))
         each = zip(good.iter_rows(), real, strict=True)
         return chunk.refill(call_each(self.context, self.node.marked, chunk, positions.item, each))

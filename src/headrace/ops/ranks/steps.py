@@ -1,7 +1,5 @@
 """Refuses the plans in which one rank could run out first, and leave the others waiting."""
 
-from collections.abc import Iterator
-
 from headrace.core.errors import FailedPreconditionError, InvalidArgumentError
 from headrace.core.node import INFINITE, Node
 from headrace.ops.batch import Batch
@@ -26,17 +24,20 @@ _SIEVES = frozenset(
 )
 
 
-def is_endless(plan: Node) -> bool:
-    """Also true of a filter or the like over endless input, whose `size` is unknown."""
-    if plan.size is not None or plan.kind in ("take", "take_while"):
-        return plan.size == INFINITE
-    return bool(plan.inputs) and all(map(is_endless, plan.inputs))
+def _endless_stages(plan: Node) -> set[Node]:
+    """They include a filter or the like over endless input, whose `size` is unknown."""
+    endless: set[Node] = set()
+    for node in plan.sources_first():
+        may_end = node.size is not None or node.kind in ("take", "take_while") or not node.inputs
+        if node.size == INFINITE or (not may_end and endless.issuperset(node.inputs)):
+            endless.add(node)
+    return endless
 
 
 def refuse_remainder(node: Distribute) -> None:
     """Unless the elements come out even, someone has to say what becomes of the last ones."""
     count = node.undealt
-    if node.remainder or node.block == 1 or is_endless(node.input):
+    if node.remainder or node.block == 1 or node.input in _endless_stages(node.input):
         return
     if count is None or count % node.block:
         amount = "an unknown number of" if count is None else str(count)
@@ -49,13 +50,15 @@ def refuse_remainder(node: Distribute) -> None:
         )
 
 
-def _finite_dealers(plan: Node) -> Iterator[Distribute]:
+def _finite_dealers(plan: Node) -> list[Distribute]:
     """Those that promise equal counts, and whose end can be the end of the plan."""
-    if any(node.remainder != "uneven" for node in dealers(plan)) and not is_endless(plan):
-        if isinstance(plan, Distribute):
-            yield plan
-        for source in plan.inputs:
-            yield from _finite_dealers(source)
+    if not (promising := [node for node in dealers(plan) if node.remainder != "uneven"]):
+        return []
+    endless, reached = _endless_stages(plan), {plan}
+    for node in reversed(list(plan.sources_first())):
+        if node in reached and node not in endless:
+            reached.update(node.inputs)
+    return [node for node in promising if node in reached and node not in endless]
 
 
 def _counts_by_data(node: Node) -> bool:
@@ -73,7 +76,7 @@ def refuse_unequal_counts(node: Node) -> None:
     if not _counts_by_data(node):
         return
     for dealer in _finite_dealers(node):
-        if dealer.remainder != "uneven" and not isinstance(dealer, DistributeFiles):
+        if not isinstance(dealer, DistributeFiles):
             raise InvalidArgumentError(
                 f"How many elements stage {node} gives depends on the data, so after {dealer} the "
                 "ranks would take unequal numbers of steps. Put it before `distribute`, or after "
