@@ -1,17 +1,22 @@
 """The stored form of an iterator's state, and the checks that it fits the plan and its files.
 
 A checkpoint is a dict of `format`, `version`, `payload` and `checksum`. The payload is MessagePack,
-and the checksum is its CRC-32. A checkpoint file is that dict as MessagePack.
+and the checksum is its CRC-32. A checkpoint file has the same parts, behind a header.
 """
 
 import os
-import zlib
+import struct
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack
 from itertools import zip_longest
+from numbers import Integral
+from operator import index
+from reprlib import repr as _brief
 from typing import Any
 
-from headrace.core.codec import Encoder, decode
+from isal.isal_zlib import crc32
+
+from headrace.core.codec import Encoder, decode, newer_version, reading, unpacked
 from headrace.core.errors import DataLossError, FailedPreconditionError, InvalidArgumentError
 from headrace.core.fingerprint import decisive_stages, digest, last_stage
 from headrace.core.node import Node
@@ -20,6 +25,8 @@ from headrace.core.scope import Scope
 from headrace.core.seeds import Draw
 from headrace.core.stage import Stage
 from headrace.formats import files
+from headrace.formats.staging import replacing
+from headrace.ops.cache import stores_of
 from headrace.ops.files import refuse_changed_file
 from headrace.ops.ranks.resuming import deals, fitted
 from headrace.optimize import open_rewritten
@@ -28,6 +35,8 @@ from headrace.runtime.fanout import map_at_once
 FORMAT = "headrace iterator"
 VERSION = 1
 
+_MAGIC = b"HRSTATE\0"
+_HEADER = struct.Struct("<8sII")  # Magic, version, checksum.
 _STAGE_DIGEST = 3
 _NAME_DIGEST = 4
 _CONTENT_DIGEST = 8
@@ -64,50 +73,53 @@ def capture(plan: Node, stage: Stage, digests: bytes, allow_pickle: bool) -> dic
         "files": digests,
         "draws": encoder.encode([tuple(draws[random]) for random in plan.random_stages]),
         "state": stage.save(encoder),
+        "parts": encoder.parts,
     }
     payload = msgpack.packb(content)
     return {
         "format": FORMAT,
         "version": VERSION,
         "payload": payload,
-        "checksum": zlib.crc32(payload),
+        "checksum": crc32(payload),
     }
 
 
 def reopen(plan: Node, checkpoint: Any, allow_pickle: bool) -> Stage:
     """Opens the plan at the saved place. If that is refused, nothing has changed."""
-    content = _verified(checkpoint)
-    _refuse_other_plan(plan, content["plan"])
-    _refuse_other_files(plan, content["files"])
-    saved = [Draw(*draw) for draw in decode(content["draws"], allow_pickle)]
-    draws = dict(zip(plan.random_stages, saved, strict=True))
-    state = decode(content["state"], allow_pickle)
-    plan, state = fitted(plan, state, decode(content["ranks"], False), content["adjustable"])
-    stage = open_rewritten(plan, Scope(draws, Run(plan.merged_options())))
-    try:
+    payload = _verified(checkpoint)
+    with reading("The checkpoint"), ExitStack() as undoing:
+        content = unpacked(payload)
+        _refuse_other_plan(plan, content["plan"])
+        _refuse_other_files(plan, content["files"])
+        saved = [Draw(*map(index, draw)) for draw in decode(content["draws"], False)]
+        draws = dict(zip(plan.random_stages, saved, strict=True))
+        state = decode(content["state"], allow_pickle, content["parts"])
+        plan, state = fitted(plan, state, decode(content["ranks"], False), content["adjustable"])
+        for store in stores_of(plan):
+            undoing.callback(setattr, store, "filled", store.filled)
+        stage = open_rewritten(plan, Scope(draws, Run(plan.merged_options())))
+        undoing.callback(stage.close)
         stage.restore(state)
-    except BaseException:
-        stage.close()
-        raise
+        undoing.pop_all()
     for random, draw in draws.items():
         random.resume(draw)
     return stage
 
 
-def _verified(checkpoint: Any) -> Any:
-    import msgpack
-
-    if not isinstance(checkpoint, Mapping) or checkpoint.get("format") != FORMAT:
-        raise InvalidArgumentError(f"This is not an iterator's checkpoint: {checkpoint!r:.80}")
-    if checkpoint.get("version") != VERSION:
-        raise FailedPreconditionError(
-            f"The checkpoint has format version {checkpoint.get('version')!r}, but this Headrace "
-            f"reads up to version {VERSION}. Upgrade Headrace."
-        )
+def _verified(checkpoint: Any) -> bytes:
+    if not isinstance(checkpoint, Mapping) or not _has(checkpoint, "format", FORMAT):
+        raise InvalidArgumentError(f"This is not an iterator's checkpoint: {_brief(checkpoint)}")
+    if not _has(checkpoint, "version", VERSION):
+        raise newer_version("The checkpoint", _brief(checkpoint.get("version")), VERSION)
     payload = checkpoint.get("payload")
-    if not isinstance(payload, bytes) or zlib.crc32(payload) != checkpoint.get("checksum"):
+    if not isinstance(payload, bytes) or not _has(checkpoint, "checksum", crc32(payload)):
         raise DataLossError("The checkpoint is damaged: its checksum is wrong.")
-    return msgpack.unpackb(payload)
+    return payload
+
+
+def _has(checkpoint: Mapping[str, Any], key: str, expected: str | int) -> bool:
+    found = checkpoint.get(key)
+    return isinstance(found, str | Integral) and found == expected
 
 
 def _refuse_other_plan(plan: Node, saved: bytes) -> None:
@@ -131,7 +143,7 @@ def _refuse_other_files(plan: Node, saved: bytes) -> None:
     names, entries = _input_files(plan), _split(saved, _NAME_DIGEST + _CONTENT_DIGEST)
     for name, entry in zip_longest(names, entries):
         if name is None or entry is None or entry[:_NAME_DIGEST] != digest(name, _NAME_DIGEST):
-            detail = f"{name} was not in this place" if name else f"some came after {names[-1]}"
+            detail = f"{name} was not in this place" if name else "some are left out"
             raise FailedPreconditionError(
                 f"The checkpoint was saved from other files ({len(entries)} then, {len(names)} "
                 f"now): {detail}."
@@ -141,30 +153,17 @@ def _refuse_other_files(plan: Node, saved: bytes) -> None:
 
 
 def write(checkpoint: dict[str, Any], path: str | os.PathLike[str]) -> None:
-    """Replaces a local file in one step, so that a kill leaves the old one or the new one."""
-    import msgpack
-
-    target = os.path.realpath(files.as_name(path))
-    temporary = f"{target}.{os.urandom(6).hex()}.tmp"
-    try:
-        with files.open_file(temporary, "wb") as file:
-            file.write(msgpack.packb(checkpoint))
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
-    except BaseException:
-        with suppress(OSError):
-            os.remove(temporary)
-        raise
+    """Replaces a file in one step, so that a kill leaves the old one or the new one."""
+    with replacing(files.as_name(path)) as staged, open(staged, "wb") as file:
+        file.write(_HEADER.pack(_MAGIC, checkpoint["version"], checkpoint["checksum"]))
+        file.write(checkpoint["payload"])
 
 
-def read(path: str | os.PathLike[str]) -> Any:
-    import msgpack
-
+def read(path: str | os.PathLike[str]) -> dict[str, Any]:
     name = files.as_name(path)
     with files.open_file(name) as file:
-        data = file.read()
-    try:
-        return msgpack.unpackb(data)
-    except (ValueError, msgpack.UnpackException):
-        raise DataLossError(f"{name} is damaged, or is not an iterator's checkpoint.") from None
+        header = file.read(_HEADER.size)
+        if len(header) < _HEADER.size or not header.startswith(_MAGIC):
+            raise DataLossError(f"{name} is damaged, or is not an iterator's checkpoint.")
+        _, version, checksum = _HEADER.unpack(header)
+        return {"format": FORMAT, "version": version, "payload": file.read(), "checksum": checksum}

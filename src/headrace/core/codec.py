@@ -4,31 +4,39 @@ Plain data is what MessagePack holds: None, booleans, 64-bit numbers, text, byte
 list is tagged by its first item, and the tags are part of the stored format.
 """
 
-import math
+import io
 import pickle
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
-from headrace.core import chunks, standard_values
-from headrace.core.errors import Error, FailedPreconditionError
+from headrace.core import chunk_codec, chunks, standard_values
+from headrace.core.errors import DataLossError, Error, FailedPreconditionError
 from headrace.core.ownership import is_instance_of
 from headrace.core.ragged import Ragged
 from headrace.core.spec import Spec
 from headrace.core.stacking import object_array
-from headrace.core.structure import Layout
+
+MAX_NESTING = 48
+"""How many containers may lie within one another in an element that is saved."""
+
+# A mapping takes two lists, and the chunks and the stage around an element take some more.
+_MAX_DEPTH = 2 * MAX_NESTING + 32
+_PIECE_BYTES = 2**30  # MessagePack holds no more than 4 GiB in one piece.
+_UNCHECKED_BYTES = 4096
 
 _PLAIN = frozenset({type(None), bool, float, bytes})
-_COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
-_MAPPINGS = {kind.__name__: kind for kind in (dict, OrderedDict, Counter)}
+_UNTAGGED = _PLAIN | {int, str}
+_COLLECTIONS = frozenset({list, tuple, set, frozenset})
+_MAPPINGS = frozenset({dict, OrderedDict, Counter})
 _FACTORIES = {kind.__name__: kind for kind in (int, float, str, list, set, dict)}
-_SPANS = {"blobs": chunks.Blobs, "sequences": chunks.Sequences}
-_STRUCTS = {"struct": chunks.Struct, "traced": chunks.Traced}
 _REGISTERED: dict[str, Callable[[Any], tuple[Any, ...] | None]] = {}
 
 
@@ -49,10 +57,6 @@ class Saveable:
         raise NotImplementedError
 
 
-def _tag_of(value: Any, table: dict[str, Any]) -> str | None:
-    return next((tag for tag, kind in table.items() if type(value) is kind), None)
-
-
 def tensor_parts(tensor: Any) -> tuple[Any, ...]:
     """The dtype, shape and bytes of a dense torch tensor on the CPU."""
     raw = tensor.detach().reshape(-1).contiguous().view(sys.modules["torch"].uint8)
@@ -64,16 +68,18 @@ class Encoder:
         self._allow_pickle = allow_pickle
         self._owner = owner
         self.has_pickled = False
+        self.parts: list[Any] = []
+        """What each `Saveable` gave. Kept apart, they do not nest however deep the plan is."""
 
     def encode(self, value: Any, owner: object = None) -> Any:
         """`owner` is the stage to name if a value cannot be saved."""
         outer, self._owner = self._owner, owner or self._owner
         try:
-            return self._encode(value)
+            return self._encode(value, 0)
         finally:
             self._owner = outer
 
-    def _encode(self, value: Any) -> Any:
+    def _encode(self, value: Any, depth: int) -> Any:
         kind = type(value)
         if kind in _PLAIN:
             return value
@@ -82,47 +88,53 @@ class Encoder:
         if kind is str:
             return value if value.isascii() else ["str", value.encode(errors="surrogatepass")]
         if isinstance(value, Saveable):
-            return value.save(self)
-        parts = self._chunk(value) if isinstance(value, chunks.Chunk) else self._parts(value)
-        return [parts[0], *map(self._encode, parts[1:])]
+            self.parts.append(value.save(self))
+            return ["part", len(self.parts) - 1]
+        if depth >= _MAX_DEPTH:
+            raise self.too_deep()
+        tag, *parts = self._parts(value)
+        return [tag, *[self._encode(part, depth + 1) for part in parts]]
+
+    def too_deep(self) -> Error:
+        return FailedPreconditionError(
+            f"Cannot save a value that stage {self._owner} holds: it contains itself, or is "
+            f"nested past the limit of {MAX_NESTING} levels."
+        )
 
     def _parts(self, value: Any) -> tuple[Any, ...]:
         """A tag, and the simpler values from which the decoder for that tag rebuilds `value`."""
-        if type(value) is bytearray:
-            return "bytearray", bytes(value)
-        if tag := _tag_of(value, _COLLECTIONS):
-            return tag, *value
-        if tag := _tag_of(value, _MAPPINGS):
-            return tag, list(value), list(value.values())
-        if type(value) is defaultdict and value.default_factory in _FACTORIES.values():
-            factory: Any = value.default_factory
-            return "defaultdict", factory.__name__, dict(value)
-        if type(value) is deque:
-            return "deque", list(value), value.maxlen
-        if isinstance(value, tuple) and hasattr(value, "_fields"):
-            kind = type(value)
-            return "namedtuple", kind.__module__, kind.__qualname__, value._fields, *value
-        if isinstance(value, np.generic):
-            return "scalar", np.asarray(value)
-        if isinstance(value, np.ma.MaskedArray):
-            return "masked", value.data, np.ma.getmaskarray(value)
-        if type(value) is np.ndarray or type(value) is np.memmap:
+        kind = type(value)
+        if kind in _COLLECTIONS:
+            return kind.__name__, *value
+        if kind in _MAPPINGS:
+            return kind.__name__, list(value), list(value.values())
+        if kind is np.ndarray or kind is np.memmap:
             if value.dtype == object:
                 return "objects", value.shape, value.ravel().tolist()
             if not value.dtype.hasobject and value.dtype.isbuiltin != 2:
-                dtype = dtype_to_descr(value.dtype)
-                return "ndarray", dtype, value.shape, value.tobytes()
+                raw = value.tobytes()
+                pieces = [raw[at : at + _PIECE_BYTES] for at in range(0, len(raw), _PIECE_BYTES)]
+                return "ndarray", dtype_to_descr(value.dtype), value.shape, *pieces
+        if isinstance(value, np.generic):
+            return "scalar", np.asarray(value)
+        if isinstance(value, chunks.Chunk | chunks.Failure):
+            return chunk_codec.parts_of(value)
+        if kind is bytearray:
+            return "bytearray", bytes(value)
+        if kind is defaultdict and value.default_factory in _FACTORIES.values():
+            return "defaultdict", value.default_factory.__name__, dict(value)
+        if kind is deque:
+            return "deque", list(value), value.maxlen
+        if isinstance(value, tuple) and hasattr(value, "_fields"):
+            return "namedtuple", kind.__module__, kind.__qualname__, value._fields, *value
+        if isinstance(value, np.ma.MaskedArray):
+            return "masked", value.data, np.ma.getmaskarray(value)
         if isinstance(value, Ragged):
             return "ragged", value.values, value.row_splits
-        if type(value) is complex:
+        if kind is complex:
             return "complex", value.real, value.imag
         if isinstance(value, Path):
             return "path", str(value)
-        if isinstance(value, chunks.Failure):
-            error = value.error
-            notes = getattr(error, "__notes__", [])
-            text = getattr(error, "saved_text", None) or f"{type(error).__name__}: {error}"
-            return "failure", text, list(notes), value.from_reader
         if is_instance_of(value, "scipy.sparse", "coo_array"):
             return "coo", value.data, value.coords, value.shape
         if is_instance_of(value, "torch", "Tensor") and value.is_cpu and not value.is_sparse:
@@ -133,23 +145,6 @@ class Encoder:
             if (parts := parts_of(value)) is not None:
                 return tag, *parts
         return standard_values.parts_of(value) or ("pickle", self._pickled(value))
-
-    def _chunk(self, chunk: chunks.Chunk) -> tuple[Any, ...]:
-        if isinstance(chunk, chunks.Flawed):
-            return "flawed", chunk.good, dict(chunk.failures)
-        if isinstance(chunk, chunks.Array):
-            return "array", chunk.array
-        if isinstance(chunk, chunks.Spans):
-            return _tag_of(chunk, _SPANS), *chunk.packed([chunk])
-        if isinstance(chunk, chunks.Struct):
-            template = chunk.layout.build([None] * len(chunk.children))
-            return _tag_of(chunk, _STRUCTS), template, list(chunk.children), chunk.length
-        if isinstance(chunk, chunks.Batches):
-            return "batches", chunk.elements, chunk.size
-        if isinstance(chunk, chunks.RecordBatches):
-            return "record batches", chunk.parts
-        assert isinstance(chunk, chunks.Rows)
-        return "rows", chunk.items
 
     def _pickled(self, value: Any) -> bytes:
         problem = f"Cannot save the {type(value).__qualname__} that stage {self._owner} holds"
@@ -165,18 +160,78 @@ class Encoder:
             raise FailedPreconditionError(f"{problem}: {error}") from error
 
 
-def decode(data: Any, allow_pickle: bool) -> Any:
-    if type(data) is not list:
+@contextmanager
+def reading(subject: object) -> Iterator[None]:
+    """Reports whatever goes wrong in making sense of stored data as damage to `subject`.
+
+    An exception with a note is a user's own, and so keeps its type.
+    """
+    try:
+        yield
+    except (Error, ImportError, MemoryError, OSError):
+        raise
+    except Exception as error:
+        if hasattr(error, "__notes__"):
+            raise
+        cause = f"{type(error).__name__}: {error}"
+        raise DataLossError(f"{subject} is damaged ({cause:.200}).") from error
+
+
+def unpacked(data: Any) -> Any:
+    """Reads MessagePack."""
+    import msgpack
+
+    if len(data) > _UNCHECKED_BYTES:
+        # Unpacking makes room for as many items as each list claims, before it has seen them.
+        msgpack.Unpacker(io.BytesIO(data), max_buffer_size=0).skip()
+    return msgpack.unpackb(data)
+
+
+def decode(data: Any, allow_pickle: bool, parts: Sequence[Any] = ()) -> Any:
+    """`parts` are the encoder's. Call it within `reading`, since malformed data raises anything."""
+    unused: dict[int, Any] = {}
+    for number, part in enumerate(parts):
+        # Only a stage's dict holds other parts, so that no chain of them can be hashed.
+        inner = unused if type(part) is list and part[0] == "dict" else {}
+        unused[number] = _decode(part, allow_pickle, inner, 0)
+    return _decode(data, allow_pickle, unused, 0)
+
+
+def _decode(data: Any, allow_pickle: bool, unused: dict[int, Any], depth: int) -> Any:
+    if type(data) in _UNTAGGED:
         return data
+    if type(data) is not list:
+        raise TypeError(f"a {type(data).__name__} is no encoded value")
+    if depth > _MAX_DEPTH:
+        raise ValueError(f"a value is nested past the limit of {MAX_NESTING} levels")
     tag, *parts = data
-    if tag == "pickle":
-        if not allow_pickle:
-            raise FailedPreconditionError(
-                "The saved data holds pickled objects, and loading them can run any code. "
-                "Pass `allow_pickle=True` if you trust it."
-            )
-        return pickle.loads(parts[0])
-    return _DECODERS[tag](*[decode(part, allow_pickle) for part in parts])
+    values = [_decode(part, allow_pickle, unused, depth + 1) for part in parts]
+    if tag == "part":
+        return unused.pop(*values)
+    if tag == "pickle" and not allow_pickle:
+        raise pickle_refusal("The saved data")
+    return _DECODERS[tag](*values)
+
+
+def pickle_refusal(subject: object) -> Error:
+    return FailedPreconditionError(
+        f"{subject} holds pickled objects, and loading them can run any code. "
+        "Pass `allow_pickle=True` if you trust it."
+    )
+
+
+def newer_version(subject: object, found: object, known: int) -> Error:
+    return FailedPreconditionError(
+        f"{subject} has format version {found}, but this Headrace reads up to version {known}. "
+        "Upgrade Headrace."
+    )
+
+
+def _unpickled(data: bytes) -> Any:
+    try:
+        return pickle.loads(data)
+    except Exception as error:
+        raise FailedPreconditionError(f"Cannot unpickle a saved object: {error!r}") from error
 
 
 def _named_tuple(module: str, name: str, fields: tuple[str, ...], *values: Any) -> Any:
@@ -189,20 +244,18 @@ def _named_tuple(module: str, name: str, fields: tuple[str, ...], *values: Any) 
         identity = kind.__module__, kind.__qualname__, getattr(kind, "_fields", None)
         if identity == (module, name, fields):
             return kind._make(values)
-    return namedtuple(name.rpartition(".")[2], fields)(*values)
+    return _stand_in(name.rpartition(".")[2], fields)(*values)
 
 
-def _ndarray(dtype: Any, shape: tuple[int, ...], raw: bytes) -> Any:
-    dtype = descr_to_dtype(dtype)
-    if not raw and not math.prod(shape) * dtype.itemsize:
-        return np.empty(shape, dtype)
-    return np.frombuffer(raw, dtype).reshape(shape).copy()
+_stand_in: Any = lru_cache(namedtuple)
 
 
-def _failure(text: str, notes: list[str], from_reader: bool) -> chunks.Failure:
-    error = Error(text)
-    vars(error).update(saved_text=text, __notes__=notes)
-    return chunks.Failure(error, from_reader=from_reader)
+def _ndarray(descr: Any, shape: tuple[int, ...], *pieces: bytes) -> Any:
+    raw = b"".join(pieces)
+    array = chunk_codec.array_in(raw, descr_to_dtype(descr), shape)
+    if array.nbytes != len(raw):
+        raise ValueError(f"an array of {len(raw)} bytes cannot have the shape {shape}")
+    return array.copy()
 
 
 def _coo(data: Any, coords: Any, shape: tuple[int, ...]) -> Any:
@@ -214,52 +267,40 @@ def _coo(data: Any, coords: Any, shape: tuple[int, ...]) -> Any:
 def _tensor(dtype: str, shape: tuple[int, ...], raw: Any) -> Any:
     import torch
 
-    if not raw.size:  # Torch cannot view no bytes as a wider type.
-        return torch.empty(shape, dtype=getattr(torch, dtype))
-    return torch.from_numpy(raw).view(getattr(torch, dtype)).reshape(shape)
+    kind = vars(torch)[dtype]
+    if not isinstance(kind, torch.dtype):
+        raise TypeError(f"torch has no dtype {dtype}")
+    # Torch cannot view no bytes as a wider type.
+    flat = torch.from_numpy(raw).view(kind) if raw.size else torch.empty(0, dtype=kind)
+    return flat.reshape(shape)
 
 
-def _struct(kind: type[chunks.Struct]) -> Callable[..., chunks.Chunk]:
-    def build(template: Any, children: list[chunks.Chunk], length: int) -> chunks.Chunk:
-        layout = Layout.of(template)
-        assert layout is not None
-        return kind(layout, children, length)
-
-    return build
+def _collection(kind: Any, *items: Any) -> Any:
+    return kind(items)
 
 
-def _collection(kind: Any) -> Callable[..., Any]:
-    return lambda *items: kind(items)
-
-
-def _mapping(kind: Any) -> Callable[..., Any]:
-    return lambda keys, values: kind(dict(zip(keys, values, strict=True)))
+def _mapping(kind: Any, keys: list[Any], values: list[Any]) -> Any:
+    return kind(dict(zip(keys, values, strict=True)))
 
 
 _DECODERS: dict[str, Callable[..., Any]] = {
-    **{tag: _collection(kind) for tag, kind in _COLLECTIONS.items()},
-    **{tag: _mapping(kind) for tag, kind in _MAPPINGS.items()},
-    **{tag: kind.from_splits for tag, kind in _SPANS.items()},
-    **{tag: _struct(kind) for tag, kind in _STRUCTS.items()},
+    **{kind.__name__: partial(_collection, kind) for kind in _COLLECTIONS},
+    **{kind.__name__: partial(_mapping, kind) for kind in _MAPPINGS},
+    **chunk_codec.DECODERS,
     **standard_values.DECODERS,
-    "array": chunks.Array,
-    "batches": chunks.Batches,
-    "bytearray": bytearray,
+    "bytearray": lambda raw: bytearray(memoryview(raw)),  # It would take a number for a size.
     "complex": complex,
     "coo": _coo,
     "defaultdict": lambda factory, items: defaultdict(_FACTORIES[factory], items),
     "deque": deque,
-    "failure": _failure,
-    "flawed": chunks.Flawed,
     "int": lambda digits: int(digits, 16),
     "masked": lambda data, mask: np.ma.array(data, mask=mask),
     "namedtuple": _named_tuple,
     "ndarray": _ndarray,
     "objects": lambda shape, items: object_array(items).reshape(shape),
     "path": Path,
+    "pickle": _unpickled,
     "ragged": Ragged,
-    "record batches": chunks.RecordBatches,
-    "rows": chunks.Rows,
     "scalar": lambda array: array[()],
     "spec": lambda shape, dtype, observed: Spec(shape, descr_to_dtype(dtype), observed=observed),
     "str": lambda raw: raw.decode(errors="surrogatepass"),

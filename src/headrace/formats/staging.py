@@ -6,12 +6,17 @@ import platform
 import re
 import shutil
 import sys
+import tempfile
 import time
 import weakref
 import zlib
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+from headrace.formats import files
+from headrace.formats.remote.store import retried
 
 _NAME = re.compile(r"\.headrace-([0-9a-f]{8})-[0-9a-f]{16}\.partial")
 _LOCK = "lock"
@@ -47,6 +52,35 @@ class Staging:
             raise
         sync(target.parent)
         return True
+
+
+@contextmanager
+def replacing(name: str) -> Iterator[Path]:
+    """Gives a local path to write, which then takes the place of a file or URL in one step."""
+    local = files.local_path(name)
+    target = None if local is None else Path(os.path.realpath(local))
+    with closing(Staging(target.parent if target else Path(tempfile.gettempdir()))) as staging:
+        yield (staged := staging.folder / "file")
+        if target:
+            sync(staged)
+            os.replace(staged, target)
+            sync(target.parent)
+        else:
+            _upload(staged, name)
+
+
+def _upload(source: Path, name: str) -> None:
+    def attempt() -> Iterator[None]:
+        system, path = files.locate(name)
+        system.makedirs(path.rpartition("/")[0], exist_ok=True)
+        if system.async_impl:  # An object store shows an upload only once it is whole.
+            system.put_file(str(source), path)
+        else:
+            system.put_file(str(source), partial := f"{path}.{os.urandom(8).hex()}.partial")
+            system.mv(partial, path)
+        yield
+
+    list(retried(name, attempt))
 
 
 def sync(path: Path) -> None:

@@ -7,7 +7,6 @@ depended on in the pass that filled the cache, so that a new process can run tha
 import copy
 from bisect import bisect_right
 from collections.abc import Callable
-from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -23,6 +22,7 @@ from headrace.core.chunks import (
     with_failures,
 )
 from headrace.core.errors import FailedPreconditionError
+from headrace.core.lazy import cached_property
 from headrace.core.meter import REQUEST_ELEMENTS
 from headrace.core.node import Node, Size, Unary, frozen
 from headrace.core.ownership import clone
@@ -162,6 +162,10 @@ class Cache(Unary):
 
     def open(self, context: Context) -> "CacheCursor[Any]":
         return CacheCursor(self, context)
+
+
+def stores_of(plan: Node) -> list[Store]:
+    return [node.store for node in plan.walk() if isinstance(node, Cache)]
 
 
 _C = TypeVar("_C", bound=Cache)

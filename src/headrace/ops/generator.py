@@ -103,13 +103,11 @@ class _GeneratorCursor(Cursor[Generator]):
 
     def restore(self, state: State) -> None:
         if "own" in state:
-            self._start()
-            if self._stateful is None:
-                raise FailedPreconditionError(
-                    f"Stage {self.node} was saved through its `state_dict`, but now has none."
-                )
-            self._stateful.load_state_dict(state["own"])
             self._count = state["count"]
+            try:
+                self._load(state["own"])
+            except Exception as error:
+                raise self.context.failure(error, self._count).error  # noqa: B904
             return
         while self._count < state["count"] and self.step() is not END:
             pass
@@ -118,6 +116,12 @@ class _GeneratorCursor(Cursor[Generator]):
                 f"Cannot restore stage {self.node}: replaying its first {state['count']} elements "
                 f"gave other values than before. {self.node.advice}"
             )
+
+    def _load(self, own: Any) -> None:
+        self._start()
+        if self._stateful is None:
+            raise FailedPreconditionError("It was saved through `state_dict`, but now has none.")
+        self._stateful.load_state_dict(own)
 
     def close(self, deadline: float) -> None:
         # ValueError means that it is still running, on a thread that has been abandoned.

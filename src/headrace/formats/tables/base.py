@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -12,6 +11,7 @@ import pyarrow.compute as pc
 
 from headrace.core.chunks import Chunk, Failure, failed
 from headrace.core.errors import Error, InvalidArgumentError
+from headrace.core.lazy import cached_property
 from headrace.core.spec import as_dtype
 from headrace.formats import arrow
 from headrace.formats.reader import Block, Bookmark, Format
