@@ -1,5 +1,6 @@
 """Reuses large buffers, since filling new pages takes several times as long as a copy does."""
 
+import math
 import sys
 import threading
 from collections import deque
@@ -7,6 +8,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+_KEPT_BY_MALLOC = 31 << 20
+"""glibc returns every larger block to the system as soon as it is freed."""
 
 
 def _references(buffers: deque[Any]) -> int:
@@ -40,6 +44,12 @@ class Recycler:
                 self._given.append(buffer)
                 self._bytes += size
             return buffer
+
+    def array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+        """As `np.empty`."""
+        if (size := math.prod(shape) * dtype.itemsize) < _KEPT_BY_MALLOC:
+            return np.empty(shape, dtype)
+        return self.empty(size).view(dtype).reshape(shape)
 
     def copy(self, data: NDArray[np.uint8]) -> NDArray[np.uint8]:
         buffer = self.empty(data.size)

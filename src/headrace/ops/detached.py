@@ -11,7 +11,7 @@ from headrace.core.node import Node, Numbering, frozen
 from headrace.core.options import Options
 from headrace.core.run import Run
 from headrace.core.scope import Scope
-from headrace.core.seeds import Draw, Randomness
+from headrace.core.seeds import Draw
 from headrace.core.stage import Context, Cursor, Positions, Stage
 from headrace.runtime.processes.protocol import ProgramMaker
 
@@ -35,20 +35,21 @@ class StandIn(Node):
         return Cursor(self, context)
 
 
-def program_of(node: Elementwise, scope: Scope) -> ProgramMaker:
-    draws = {node.randomness: scope.draws[node.randomness]} if node.randomness else {}
-    return _Recipe(node.detached(), draws, scope.passes, scope.lineage)
+def program_of(node: Elementwise, scope: Scope) -> tuple[ProgramMaker, tuple[Any, ...]]:
+    """What is the same in every run, and the arguments for this one."""
+    draw = scope.draws[node.randomness] if node.randomness else None
+    return _Recipe(node.detached()), (draw, scope.passes, scope.lineage)
 
 
 @dataclass(frozen=True)
 class _Recipe:
     node: Elementwise
-    draws: dict[Randomness, Draw]
-    passes: tuple[int, ...]
-    lineage: tuple[int, ...]
 
-    def __call__(self) -> _Program:
-        scope = Scope(self.draws, Run(Options()), self.passes, self.lineage)
+    def __call__(
+        self, draw: Draw | None, passes: tuple[int, ...], lineage: tuple[int, ...]
+    ) -> _Program:
+        draws = {self.node.randomness: draw} if self.node.randomness and draw else {}
+        scope = Scope(draws, Run(Options()), passes, lineage)
         return (_SeededProgram if self.node.global_seeds else _Program)(self.node, scope)
 
 

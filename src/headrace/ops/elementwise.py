@@ -3,29 +3,34 @@
 from dataclasses import field, replace
 from functools import partial
 from time import perf_counter
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
 from headrace.core.arguments import AUTOTUNE
 from headrace.core.chunks import Chunk, concat
+from headrace.core.chunks.landing import LARGE_ELEMENT, hot_count, landed
 from headrace.core.lazy import cached_property
 from headrace.core.node import Node, Numbering, OneToOne, frozen
+from headrace.core.recycling import Recycler
 from headrace.core.scope import Scope
 from headrace.core.seeds import Key, Randomness, counters
-from headrace.core.stage import Context, Positions
+from headrace.core.stage import Context, Positions, Stage
 from headrace.ops.detached import StandIn, program_of
+from headrace.ops.indexed import IndexedFiles
 from headrace.ops.remote_reading import OutOfReach, RemoteReader, read_here, split_off_reader
 from headrace.runtime.background import BackgroundCursor
 from headrace.runtime.cluster.stage import ClusterStage, ClusterWindow
-from headrace.runtime.processes.pace import ProcessWindow
+from headrace.runtime.processes.keeping import Residence
+from headrace.runtime.processes.pace import ProcessWindow, WholeBatches
 from headrace.runtime.processes.remote import Deferred, RemoteStage
 from headrace.runtime.readahead import ReadAhead
 from headrace.runtime.team import Team, team_for
 from headrace.runtime.threads import Task
 
-_REMOTE = {"process": (ProcessWindow, RemoteStage), "ray": (ClusterWindow, ClusterStage)}
-EXECUTORS = ("thread", *_REMOTE)
+EXECUTORS = ("thread", "process", "ray")
+
+_RECYCLED_BATCHES = 8
 
 
 @frozen
@@ -39,6 +44,16 @@ class Elementwise(OneToOne):
 
     fused: bool = field(default=False, kw_only=True)
     """Whether this stage's workers do its input's work as well, where they can."""
+
+    fills_batch: int = field(default=0, kw_only=True)
+    """The size of the batch that each request is for, into which large results can go at once."""
+
+    residence: Residence = field(default_factory=Residence, kw_only=True)
+
+    @property
+    def singly(self) -> bool:
+        """Whether the elements of a chunk are computed one by one, so that it may be cut up."""
+        return True
 
     @property
     def parallel(self) -> bool:
@@ -71,7 +86,8 @@ class Elementwise(OneToOne):
     @cached_property
     def ordinal(self) -> int:
         """Keeps apart the streams of successive random maps that were given the same seed."""
-        return sum(isinstance(n, Elementwise) and bool(n.randomness) for n in self.input.walk())
+        stages = (node for node in self.input.walk() if isinstance(node, Elementwise))
+        return len({stage.randomness for stage in stages if stage.randomness})
 
     def key(self, scope: Scope) -> Key:
         """The stream of a stage that has `randomness`. Index it by `unsharded` positions."""
@@ -90,9 +106,11 @@ class Elementwise(OneToOne):
         return {"seed": self.randomness.given_seed} if self.randomness else {}
 
     def detached(self) -> Self:
-        """The stage as a worker gets it: serial, and without the plan upstream."""
-        stand_in = StandIn(self.numbering)
-        node = replace(self, input=stand_in, parallelism=None, executor="thread")
+        """The stage as a worker gets it: serial, without the plan, and alike in every epoch."""
+        stand_in = StandIn(self.numbering, site=self.site)
+        uncounted = Randomness(0)
+        seeds: Any = {k: uncounted for k, v in vars(self).items() if isinstance(v, Randomness)}
+        node = replace(self, input=stand_in, parallelism=None, executor="thread", **seeds)
         vars(node)["ordinal"] = self.ordinal
         return node
 
@@ -106,23 +124,21 @@ class ElementwiseCursor(BackgroundCursor[_E]):
     _team: Team | None = None
     _remote: RemoteStage | None = None
     _reader: RemoteReader | None = None
+    _batches: WholeBatches | None = None
+    _recycler: Recycler | None = None
 
     def __init__(self, node: _E, context: Context) -> None:
         split = split_off_reader(node.input) if node.fused and node.executor == "ray" else None
         super().__init__(node.changed(input=split.numbers) if split else node, context)
         self._ordered = context.scope.run.keeps_order(node.deterministic)
         if node.executor != "thread":
-            window, remote = _REMOTE[node.executor]
-            asked = node.parallelism or AUTOTUNE
-            self._team = team_for(context, asked, partial(window, context, asked))
-            workers = self._team.pace.workers
-            self._remote = remote(context, program_of(node, context.scope), workers)
-            self._reader = RemoteReader(context, split.reader, workers) if split else None
+            self._open_workers(split.reader if split else None)
         elif node.parallelism is not None:
             self._team = team_for(context, node.parallelism)
         if self._team:
+            source = cast(Stage, self._batches or self.input)
             self.ahead = ReadAhead(
-                context, self.input, self._team, self._run_from, ordered=self._ordered
+                context, source, self._team, self._run_from, ordered=self._ordered
             )
         if node.fused and node.can_share_workers_with(node.input):
             # The input stays a stage, with its own position and state, but leaves its work undone.
@@ -134,10 +150,13 @@ class ElementwiseCursor(BackgroundCursor[_E]):
         raise NotImplementedError
 
     def pull(self, count: int) -> Chunk:
-        if self.ahead:
-            return self.ahead.pull(count)
-        start = self.input.position
-        return self._run_from(self.input.pull(count), start)
+        if self._batches:
+            return self._batches.deliver(self._pull, count)
+        size = self.context.meter.element_bytes
+        if size < LARGE_ELEMENT or count == 1 or not (self.node.fills_batch and self.node.singly):
+            return self._pull(count)
+        self._recycler = self._recycler or Recycler(int(_RECYCLED_BATCHES * count * size))
+        return landed(self._pull, count, hot_count(size), self._recycler.array)
 
     def gather(self, positions: Positions) -> Chunk:
         if self._remote and not self.ahead:
@@ -167,6 +186,26 @@ class ElementwiseCursor(BackgroundCursor[_E]):
         super().close(deadline)
         for remote in filter(None, [self._reader, self._remote]):
             remote.close(deadline)
+
+    def _open_workers(self, reader: IndexedFiles | None) -> None:
+        node, context = self.node, self.context
+        asked, on_ray = node.parallelism or AUTOTUNE, node.executor == "ray"
+        size = 0 if on_ray else node.fills_batch
+        window = ClusterWindow if on_ray else partial(ProcessWindow, batch_size=size)
+        self._team = team_for(context, asked, partial(window, context, asked))
+        pace = cast(ProcessWindow, self._team.pace)
+        program, arguments = program_of(cast(Elementwise, context.node), context.scope)
+        remote = ClusterStage if on_ray else RemoteStage
+        self._remote = remote(context, program, pace.workers, arguments, node.residence)
+        self._reader = RemoteReader(context, reader, pace.workers) if reader else None
+        if size:
+            self._batches = self._remote.batches = WholeBatches(self.input, pace, size, node.singly)
+
+    def _pull(self, count: int) -> Chunk:
+        if self.ahead:
+            return self.ahead.pull(count)
+        start = self.input.position
+        return self._run_from(self.input.pull(count), start)
 
     def _gather_piece(self, team: Team, positions: Positions) -> Chunk:
         """Gathers under the team's eye, so that the tuner learns from random access too."""

@@ -14,7 +14,7 @@ import numpy as np
 from headrace.core.chunks import END, Array, Chunk, Ownership, Rows
 from headrace.core.errors import FailedPreconditionError, InvalidArgumentError
 from headrace.core.meter import REQUEST_ELEMENTS
-from headrace.core.node import Node, Observe, frozen
+from headrace.core.node import Calling, Node, Observe, frozen
 from headrace.core.ownership import claim_each
 from headrace.core.stage import Context, Positions
 from headrace.core.structure import describe
@@ -24,6 +24,10 @@ from headrace.ops.elementwise import Elementwise, ElementwiseCursor
 
 def _is_indexable(value: Any) -> bool:
     return hasattr(type(value), "__len__") and hasattr(type(value), "__getitem__")
+
+
+def _is_array(value: Any) -> bool:
+    return type(value) in (np.ndarray, np.memmap) and value.dtype.kind in "biufc"
 
 
 def _checked(source: Any, subject: str, alternative: str = "") -> Any:
@@ -55,6 +59,7 @@ class Items:
             self._given = _checked(source, "`source`", ", or a function that makes one")
         self.length = len(self.get())
         self.in_bulk = hasattr(type(self.get()), "__getitems__")
+        self.is_array = _is_array(self.get())
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_made": {}, "_locks": {}}
@@ -89,7 +94,7 @@ class Items:
 
 
 @frozen
-class Indexable(Elementwise):
+class Indexable(Calling, Elementwise):
     """Its input gives the indices."""
 
     kind = "from_indexable"
@@ -97,8 +102,8 @@ class Indexable(Elementwise):
     items: Items
 
     @property
-    def silent(self) -> bool:
-        return False
+    def singly(self) -> bool:
+        return not (self.items.in_bulk or self.items.is_array)
 
     def spec(self, observe: Observe) -> Any:
         return observe(self)
@@ -133,7 +138,7 @@ class _IndexableCursor(ElementwiseCursor[Indexable]):
     def compute(self, chunk: Chunk, positions: Positions) -> Chunk:
         items, indices = self.node.items, chunk.stack()
         source = items.get()
-        if type(source) in (np.ndarray, np.memmap) and source.dtype.kind in "biufc":
+        if items.is_array:
             return Array(np.asarray(source)[indices])
         if items.in_bulk:
             return call_on_runs(self.context, items.many, chunk, indices.item)

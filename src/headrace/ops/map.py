@@ -1,8 +1,7 @@
 """`map` and `random_map`: a user's function on each element."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import field, replace
-from itertools import takewhile
+from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 from headrace.core.chunks import (
@@ -10,12 +9,9 @@ from headrace.core.chunks import (
     Chunk,
     Failure,
     Marker,
-    Rows,
-    concat,
     from_batch,
     packed_batches,
 )
-from headrace.core.chunks.landing import Landing
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.node import Calling, Observe, frozen
 from headrace.core.ownership import IMMUTABLE, claim_each
@@ -25,15 +21,9 @@ from headrace.ops.calls import Shortcut, call, call_each, call_on_runs
 from headrace.ops.elementwise import Elementwise, ElementwiseCursor
 from headrace.runtime.processes.remote import good_positions
 
-_LARGE_ELEMENT = 64 * 1024
-_HOT_BYTES = 512 * 1024
-
 
 @frozen
 class _Function(Calling, Elementwise):
-    fills_batch: bool = field(default=False, kw_only=True)
-    """Whether each request is for a batch, into which large results can go at once."""
-
     def spec(self, observe: Observe) -> Any:
         return observe(self)
 
@@ -76,22 +66,6 @@ class _FunctionCursor(ElementwiseCursor[_F]):
         again = source.cursor.gather(counters(position, 1)) if source.node.silent else None
         return self.context.failure(error, position, again.origin(0, record) if again else None)
 
-    def pull(self, count: int) -> Chunk:
-        size = self.context.meter.element_bytes
-        if not self.node.fills_batch or size < _LARGE_ELEMENT or count == 1:
-            return super().pull(count)
-        landing, landed = None, 0
-        while landed < count:
-            piece = super().pull(min(count - landed, int(_HOT_BYTES / size) + 1))
-            if type(piece) is not Rows or not piece.length:
-                break
-            landing = landing or Landing(piece.items[0], count)
-            fitted = sum(takewhile(bool, map(landing.put, range(landed, count), piece.items)))
-            landed, piece = landed + fitted, piece.slice(fitted, piece.length)
-            if piece.length:
-                break
-        return concat([landing.chunk(landed), piece]) if landing else piece
-
 
 @frozen
 class Map(_Function):
@@ -102,6 +76,10 @@ class Map(_Function):
     shortcut: Shortcut | None = None
     takes_packed: Callable[[], bool] | None = None
     """Tells whether the function may be given a chunk of records in place of their batch."""
+
+    @property
+    def singly(self) -> bool:
+        return not self.vectorized
 
     def remarks(self) -> list[str]:
         if self.takes_packed:

@@ -1,35 +1,72 @@
 """Copies large elements into their batch as they are made, while they are still in the cache."""
 
+from collections.abc import Callable
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from headrace.core.chunks.base import Chunk, Ownership, Rows
+from headrace.core.chunks.base import Chunk, Ownership, Rows, concat
 from headrace.core.chunks.columns import Array
 from headrace.core.chunks.composite import Struct
+from headrace.core.chunks.tensors import Tensors, array_of_tensor
 from headrace.core.structure import Layout
 
+Allocator = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
+"""Like `np.empty`."""
 
-class Landing:
+LARGE_ELEMENT = 64 * 1024
+"""Smaller elements are stacked faster all at once."""
+
+_HOT_BYTES = 512 * 1024
+
+
+def hot_count(element_bytes: float) -> int:
+    """How many elements stay in the cache."""
+    return int(_HOT_BYTES / element_bytes) + 1
+
+
+def landed(pull: Callable[[int], Chunk], count: int, step: int, empty: Allocator) -> Chunk:
+    """Pulls up to `count` elements, `step` at a time. It stops early where they are not alike."""
+    landing, done = None, 0
+    while done < count:
+        piece = pull(min(count - done, step))
+        if type(piece) is not Rows or not piece.length:
+            break
+        landing = landing or _Landing(piece.items[0], count, empty)
+        fitted = sum(takewhile(bool, map(landing.put, range(done, count), piece.items)))
+        done, piece = done + fitted, piece.slice(fitted, piece.length)
+        if piece.length:
+            break
+    return concat([landing.chunk(done), piece]) if landing else piece
+
+
+def _numbers_in(value: Any) -> NDArray[Any] | None:
+    array = value if type(value) is np.ndarray else array_of_tensor(value)
+    return array if array is not None and array.ndim and array.dtype.kind in "biufc" else None
+
+
+class _Landing:
     """Room for `capacity` elements like `first`. Arrays go into one array, others in a list."""
 
-    def __init__(self, first: Any, capacity: int) -> None:
-        self._layout = Layout.of(first)
-        self._children = []
-        self._array = None
+    def __init__(self, first: Any, capacity: int, empty: Allocator) -> None:
+        self._kind = type(first)
+        self._layout = layout = Layout.of(first)
+        parts = layout.values(first) if layout else []
+        self._children = [_Landing(part, capacity, empty) for part in parts]
+        like = _numbers_in(first)
+        self._array = None if like is None else empty((capacity, *like.shape), like.dtype)
         self._items: list[Any] = []
-        if self._layout:
-            self._children = [Landing(part, capacity) for part in self._layout.values(first)]
-        elif type(first) is np.ndarray and first.ndim and first.dtype.kind in "biufc":
-            self._array = np.empty((capacity, *first.shape), first.dtype)
 
     def put(self, index: int, element: Any) -> bool:
         """Returns False, after which no more may be put, if the element is unlike the first."""
         if (array := self._array) is not None:
-            alike = type(element) is np.ndarray and element.shape == array.shape[1:]
-            if alike := alike and element.dtype == array.dtype:
-                array[index] = element
-            return alike
+            row = _numbers_in(element) if type(element) is self._kind else None
+            if row is None or row.shape != array.shape[1:] or row.dtype != array.dtype:
+                return False
+            array[index] = row
+            return True
         if self._layout is None:
             self._items.append(element)
             return True
@@ -45,4 +82,5 @@ class Landing:
         if self._array is None:
             return Rows(self._items[:count], Ownership.RETURNED)
         # A short batch must not pin the room of a full one.
-        return Array(self._array if count == len(self._array) else self._array[:count].copy())
+        arrays = Array(self._array if count == len(self._array) else self._array[:count].copy())
+        return arrays if self._kind is np.ndarray else Tensors(arrays)

@@ -58,6 +58,7 @@ class _Patience:
 class _ActorPool(Pool):
     """Lends only actors that have started, so that no piece waits for a CPU that never comes."""
 
+    _patience = 1  # An idle actor holds a CPU that others may be waiting for.
     _waiting = 0
     _stopped = False
 

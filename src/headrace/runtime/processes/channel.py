@@ -1,111 +1,213 @@
-"""Carries messages between two processes that take turns: by pipe, or through shared memory.
+"""Carries requests and replies between a parent and a worker, which take turns.
 
-The memory has no name, so it is gone with the two processes however they end, and the size of
-/dev/shm does not limit it. The receiver copies out of it, so no element ever pins it.
+Each request comes with a block of shared memory, for whichever of the two messages is large.
 """
 
-import io
-import mmap
-import os
+import array
+import itertools
 import pickle
+import socket
 import struct
-from itertools import accumulate, pairwise
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from headrace.core.chunks.landing import Allocator
 from headrace.core.recycling import Recycler
-from headrace.runtime.processes.protocol import Load, Reply, Run
+from headrace.runtime.processes.blocks import Block, Bytes
+from headrace.runtime.processes.protocol import Load, Parcel, Reply, Run, Snapshot
 
-_PIPE_BYTES = 60_000
-"""A message of this size fits in a pipe, so that neither side waits for the other."""
+_SMALL_BYTES = 60_000
+"""A message of this size fits in the socket, so that neither side waits for the other."""
+
+_MOST_LENT = 6
+"""While elements hold this many of a worker's blocks, further ones are copied out."""
+
+_LEAST_LENT_SHARE = 1 / 16
+"""A smaller part of a block is copied out, since it would pin the rest."""
 
 _RECYCLED_BYTES = 64 * 1024 * 1024
 _LENGTH = struct.Struct("I")
+_DESCRIPTOR = struct.Struct("i")
 
 
-def shared_memory() -> int | None:
-    """A descriptor for a `Channel`, or None where the system has none to give."""
-    try:
-        return os.memfd_create("headrace")
-    except (AttributeError, OSError):
-        return None
+class _Head(NamedTuple):
+    message: Any
+    """Without its parcel."""
+
+    sizes: list[int]
+    offsets: list[int] | None
+    """Where the parcel lies in the block. With none, it follows the head."""
+
+    blocks: Sequence[int] = ()
+    """The numbers of the parent's blocks, the one sent along first. A snapshot has none."""
+
+    def parts(self, whole: Bytes) -> list[Bytes]:
+        places = zip(self.offsets or (), self.sizes, strict=True)
+        return [whole[offset : offset + size] for offset, size in places]
+
+    @property
+    def extent(self) -> int:
+        return max(map(sum, zip(self.offsets or (), self.sizes, strict=True)))
 
 
-class _Memory:
-    """A file in memory that both ends map. The sender makes it large enough."""
+def _as_bytes(parcel: Parcel) -> list[Bytes]:
+    return [np.frombuffer(buffer, np.uint8) for buffer in parcel]
 
+
+def _written(buffers: list[Bytes], block: Block | None) -> list[int] | None:
+    large = sum([buffer.size for buffer in buffers]) > _SMALL_BYTES
+    return block.write(buffers) if block and large else None
+
+
+class _End:
     def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
-        self._mapped: NDArray[np.uint8] = np.empty(0, np.uint8)
+        """It takes over the descriptor, which is one of a pair of sockets."""
+        self._socket = socket.socket(fileno=descriptor)
+        self._socket.setblocking(True)  # Whatever `socket.setdefaulttimeout` says.
+        self._unread = memoryview(b"")
         self._recycler = Recycler(_RECYCLED_BYTES)
 
-    def write(self, buffers: list[memoryview]) -> bool:
-        sizes = [buffer.nbytes for buffer in buffers]
-        try:
-            # Mapped pages that turn out not to exist would be a crash, so they are reserved first.
-            if os.fstat(self._descriptor).st_size < sum(sizes):
-                os.posix_fallocate(self._descriptor, 0, sum(sizes))
-            for place, buffer in zip(self._places(sizes), buffers, strict=True):
-                place[:] = np.frombuffer(buffer, np.uint8)
-        except OSError:
-            return False
-        return True
+    def close(self) -> None:
+        self._socket.close()
 
-    def read(self, sizes: list[int]) -> list[Any]:
-        pickled, *buffers = self._places(sizes)
-        return [pickled.copy(), *map(self._recycler.copy, buffers)]
+    def _send(
+        self,
+        message: Load | Run | Reply,
+        buffers: list[Bytes],
+        offsets: list[int] | None,
+        block: Block | None = None,
+        blocks: Sequence[int] = (),
+    ) -> None:
+        sizes = [buffer.size for buffer in buffers]
+        head = pickle.dumps(_Head(message._replace(parcel=()), sizes, offsets, blocks))
+        first: list[Any] = [_LENGTH.pack(len(head)), head]
+        later = [] if offsets else buffers
+        if sum(sizes) <= _SMALL_BYTES:
+            first, later = first + later, []
+        sent: Any = memoryview(b"".join(first))
+        passed = [array.array("i", [block.descriptor])] if block else []
+        rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, descriptors) for descriptors in passed]
+        for rest in sent[self._socket.sendmsg([sent], rights) :], *later:
+            if rest.nbytes:
+                self._socket.sendall(rest)
 
-    def release(self) -> None:
-        self._mapped = np.empty(0, np.uint8)
-        self._recycler = Recycler(_RECYCLED_BYTES)
-        os.ftruncate(self._descriptor, 0)
-
-    def _places(self, sizes: list[int]) -> list[NDArray[np.uint8]]:
-        bounds = list(accumulate(sizes, initial=0))
-        if len(self._mapped) < bounds[-1]:
-            self._mapped = np.frombuffer(mmap.mmap(self._descriptor, 0), np.uint8)
-        return [self._mapped[start:stop] for start, stop in pairwise(bounds)]
-
-
-class Channel:
-    """One end. Its descriptors stay the caller's to close."""
-
-    def __init__(self, incoming: int, outgoing: int, memory: int | None = None) -> None:
-        self._incoming = io.BufferedReader(io.FileIO(incoming, closefd=False), 2 * _PIPE_BYTES)
-        self._outgoing = outgoing
-        self._memory = None if memory is None else _Memory(memory)
-
-    def send(self, message: Load | Run | Reply) -> None:
-        buffers = [memoryview(buffer) for buffer in message.parcel]
-        sizes = [buffer.nbytes for buffer in buffers]
-        small = sum(sizes) <= _PIPE_BYTES
-        shared = not small and self._memory is not None and self._memory.write(buffers)
-        head = pickle.dumps((message._replace(parcel=()), sizes, shared))
-        parts: list[Any] = [_LENGTH.pack(len(head)) + head, *([] if shared else buffers)]
-        for part in [b"".join(parts)] if small else parts:
-            rest = memoryview(part)
-            while rest.nbytes:
-                rest = rest[os.write(self._outgoing, rest) :]
-
-    def receive(self) -> Any:
-        """Raises `EOFError` if the other end is gone."""
+    def _receive(self) -> tuple[_Head, Block | None]:
+        """Raises `EOFError` or `ConnectionError` if the other end is gone."""
+        data, rights, _, _ = self._socket.recvmsg(
+            2 * _SMALL_BYTES,
+            socket.CMSG_LEN(_DESCRIPTOR.size),
+            getattr(socket, "MSG_CMSG_CLOEXEC", 0),
+        )
+        blocks = [Block(*_DESCRIPTOR.unpack(passed)) for *_, passed in rights if passed]
+        self._unread = memoryview(data)
         (length,) = _LENGTH.unpack(self._read(_LENGTH.size))
-        message, sizes, shared = pickle.loads(self._read(length))
-        memory = self._memory if shared else None
-        return message._replace(parcel=memory.read(sizes) if memory else [*map(self._read, sizes)])
-
-    def release_memory(self) -> None:
-        """Only between a reply and the next request."""
-        if self._memory:
-            self._memory.release()
+        return pickle.loads(self._read(length)), next(iter(blocks), None)
 
     def _read(self, size: int) -> Any:
         buffer = np.empty(size, np.uint8)  # Aligned for any dtype, and not cleared first.
-        rest = buffer.data
+        known, self._unread = self._unread[:size], self._unread[size:]
+        buffer.data[: known.nbytes] = known
+        rest = buffer.data[known.nbytes :]
         while rest.nbytes:
-            if not (count := self._incoming.readinto(rest)):
+            if not (count := self._socket.recv_into(rest, 0, socket.MSG_WAITALL)):
                 raise EOFError
             rest = rest[count:]
         return buffer
+
+
+class ParentEnd(_End):
+    def __init__(self, descriptor: int) -> None:
+        super().__init__(descriptor)
+        self._blocks: dict[int, Block] = {}
+        self._numbers = itertools.count()
+
+    def ask(self, request: Load | Run) -> Reply:
+        buffers, block = _as_bytes(request.parcel), None
+        if isinstance(request.parcel, Snapshot):
+            shared, offsets = request.parcel.shared(lambda: _share(buffers))
+            self._send(request, buffers, offsets, shared)
+        else:
+            numbers, block = self._free_block()
+            self._send(request, buffers, _written(buffers, block), block, numbers)
+        head, _ = self._receive()
+        parcel = self._take(head, block) if block and head.offsets else map(self._read, head.sizes)
+        reply: Reply = head.message._replace(parcel=list(parcel))
+        return reply
+
+    def release_memory(self) -> bool:
+        """Only between a reply and the next request. Tells whether the worker may hold any."""
+        blocks, self._blocks = self._blocks, {}
+        self._recycler = Recycler(_RECYCLED_BYTES)
+        for block in blocks.values():
+            block.retire()
+        return bool(blocks)
+
+    def hang_up(self) -> None:
+        self._socket.shutdown(socket.SHUT_WR)
+
+    def _free_block(self) -> tuple[list[int], Block | None]:
+        """A block that no element is a view of, and what `_Head.blocks` is to be."""
+        # A fork may retire a block at any moment, which ends its loan.
+        states = [(n, block.lent, block.retired) for n, block in self._blocks.items()]
+        self._blocks = {n: self._blocks[n] for n, _, retired in states if not retired}
+        number = next((n for n, lent, retired in states if not lent and not retired), None)
+        if number is None:
+            if (block := Block.new()) is None:
+                return [], None
+            self._blocks[number := next(self._numbers)] = block
+        self._blocks[number].clear()
+        return [number, *self._blocks], self._blocks[number]
+
+    def _take(self, head: _Head, block: Block) -> list[Bytes]:
+        whole = block.view(head.extent)
+        spare = sum([other.lent for other in self._blocks.values()]) < _MOST_LENT
+        loan = block.lend() if spare else None
+        if loan is None:
+            return list(map(self._recycler.copy, head.parts(whole)))
+        least = whole.size * _LEAST_LENT_SHARE
+        return [part if part.size >= least else part.copy() for part in head.parts(loan)]
+
+
+def _share(buffers: list[Bytes]) -> tuple[Block | None, list[int] | None]:
+    offsets = _written(buffers, block := Block.new())
+    return block if offsets else None, offsets
+
+
+class WorkerEnd(_End):
+    def __init__(self, descriptor: int) -> None:
+        super().__init__(descriptor)
+        self._blocks: dict[int, Block] = {}  # Kept, since mapping one costs as much as filling it.
+        self._block: Block | None = None
+
+    def receive(self) -> tuple[Load | Run, Allocator]:
+        """A request, and where to make arrays for its reply."""
+        head, block = self._receive()
+        self._block = None
+        if block and head.blocks:
+            known = {head.blocks[0]: block} | self._blocks
+            self._blocks = {number: known[number] for number in head.blocks if number in known}
+            self._block = known[head.blocks[0]]
+        if not head.offsets:
+            parcel = list(map(self._read, head.sizes))
+        elif self._block:
+            parcel = list(map(self._recycler.copy, head.parts(self._block.view(head.extent))))
+        elif block:
+            parcel = head.parts(block.private_view())
+        else:
+            raise EOFError  # It has run out of descriptors, which its successor will not have.
+        empty: Any = self._block.empty if self._block else np.empty
+        return head.message._replace(parcel=parcel), empty
+
+    def send(self, reply: Reply) -> None:
+        buffers, block, self._block = _as_bytes(reply.parcel), self._block, None
+        offsets = _written(buffers, block)
+        if block:
+            block.clear()
+        self._send(reply, buffers, offsets)
+
+    def release_memory(self) -> None:
+        """Any thread may call it, at any time."""
+        self._blocks = {}
+        self._recycler = Recycler(_RECYCLED_BYTES)

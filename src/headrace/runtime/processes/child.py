@@ -4,24 +4,24 @@ import os
 import signal
 import sys
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from headrace.runtime.allocator import keep_freed_blocks
-from headrace.runtime.processes.channel import Channel
+from headrace.runtime.processes.channel import WorkerEnd
 from headrace.runtime.processes.host import Host
-from headrace.runtime.processes.worker import NUMBER
+from headrace.runtime.processes.worker import NUMBER, RELEASE_MEMORY
 
 
-def main(control: int, lifeline: int, requests: int, replies: int, *memory: int) -> None:
+def main(control: int, lifeline: int, connection: int) -> None:
     # Ctrl-C is the parent's to act on. `SIG_IGN` would be inherited by the function's subprocesses.
     signal.signal(signal.SIGINT, lambda *_: None)
-    _keep_private([control, lifeline, requests, replies, *memory])
+    _keep_private([control, lifeline, connection])
     keep_freed_blocks()
-    host, channel = Host(), Channel(requests, replies, *memory)
-    threading.Thread(target=_obey, args=(control, host), daemon=True).start()
-    with suppress(EOFError, BrokenPipeError):
+    host, channel = Host(), WorkerEnd(connection)
+    threading.Thread(target=_obey, args=(control, host, channel), daemon=True).start()
+    with suppress(EOFError, ConnectionError), closing(channel):
         while True:
-            reply = host.answer(channel.receive())
+            reply = host.answer(*channel.receive())
             for stream in sys.stdout, sys.stderr:
                 with suppress(AttributeError, OSError, ValueError):
                     stream.flush()
@@ -41,8 +41,12 @@ def _keep_private(descriptors: list[int]) -> None:
     os.register_at_fork(after_in_child=close)
 
 
-def _obey(control: int, host: Host) -> None:
+def _obey(control: int, host: Host, channel: WorkerEnd) -> None:
     """Forgets each program that the parent names, and ends the process if the parent is gone."""
-    while number := os.read(control, NUMBER.size):
-        host.forget(*NUMBER.unpack(number))
+    while packed := os.read(control, NUMBER.size):
+        (number,) = NUMBER.unpack(packed)
+        if number == RELEASE_MEMORY:
+            channel.release_memory()
+        else:
+            host.forget(number)
     os._exit(1)

@@ -1,14 +1,12 @@
 """Turns a worker's results into columns, which cost the parent far less to unpickle and batch."""
 
-import sys
-from collections.abc import Sequence
-from contextlib import suppress
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from headrace.core.chunks import Array, Chunk, Indices, Ownership, Rows, Struct, concat
+from headrace.core.chunks import Array, Chunk, Ownership, Rows, Struct
+from headrace.core.chunks.tensors import Tensors, array_of_tensor
 from headrace.core.ragged import splits_from
 from headrace.core.structure import Layout
 
@@ -18,7 +16,9 @@ _LARGE_ARRAY = 32 * 1024
 
 def in_columns(chunk: Chunk) -> Chunk:
     """The same elements, of the same types, which will be the receiver's own once unpickled."""
-    if isinstance(chunk, Rows) and chunk.length:
+    if type(chunk) is Struct:
+        return chunk.with_children(list(map(in_columns, chunk.children)), chunk.length)
+    if type(chunk) is Rows and chunk.length:
         return _column(chunk.items, chunk.ownership)
     return chunk.settled()
 
@@ -44,9 +44,11 @@ def _column(items: list[Any], ownership: Ownership) -> Chunk:
         return Array(np.array(items, first.dtype)) if even else _Uneven(items)
     elif kind is np.ndarray and all(a.flags.carray and not a.dtype.hasobject for a in items):
         return Rows([array.view() for array in items])  # Pickle would keep a repeat as one object.
-    elif kind is getattr(sys.modules.get("torch"), "Tensor", None) and not any(map(vars, items)):
-        with suppress(TypeError, RuntimeError):  # NumPy cannot hold them, or they have gradients.
-            return _Tensors(_column([tensor.numpy() for tensor in items], ownership))
+    elif array_of_tensor(first) is not None:
+        arrays: list[Any] = list(map(array_of_tensor, items))
+        if all(array is not None for array in arrays):
+            # Without axes they go as scalars, which make a column where such arrays would not.
+            return Tensors(_column([a if a.ndim else a[()] for a in arrays], ownership))
     return Rows(items, ownership).settled()
 
 
@@ -70,39 +72,3 @@ class _Uneven(Rows):
 
 def _split(values: Any, splits: Any) -> Chunk:
     return Rows([values[start:stop].copy() for start, stop in pairwise(splits.tolist())])
-
-
-class _Tensors(Rows):
-    """Tensors held as arrays. They become tensors again only if they are not batched."""
-
-    __slots__ = ("arrays",)
-    ownership = Ownership.OWNED
-
-    def __init__(self, arrays: Chunk) -> None:
-        self.arrays = arrays
-        self.length = arrays.length
-
-    def __reduce__(self) -> Any:
-        return _Tensors, (self.arrays,)
-
-    @property
-    def items(self) -> list[Any]:  # type: ignore[override]
-        import torch
-
-        return list(map(torch.from_numpy, self.arrays.rows()))
-
-    def slice(self, start: int, stop: int) -> Chunk:
-        return _Tensors(self.arrays.slice(start, stop))
-
-    def take(self, indices: Indices) -> Chunk:
-        return _Tensors(self.arrays.take(indices))
-
-    @classmethod
-    def join(cls, chunks: Sequence[Self]) -> Chunk:
-        return _Tensors(concat(chunk.arrays for chunk in chunks))
-
-    def batches(self, size: int) -> list[Any]:
-        return self.arrays.batches(size)
-
-    def nbytes(self) -> int:
-        return self.arrays.nbytes()

@@ -9,63 +9,106 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.chunks import Chunk, Failure, with_failures
+from headrace.core.chunks import Chunk, Failure, concat, with_failures
+from headrace.core.chunks.landing import Allocator, landed
 from headrace.core.errors import Cancelled
 from headrace.core.stage import Positions
 from headrace.runtime.processes.columns import in_columns
 from headrace.runtime.processes.generators import seed_globals
-from headrace.runtime.processes.pickling import Packer, culprit, unpack
-from headrace.runtime.processes.protocol import Load, Outcome, Program, Reply, Run
+from headrace.runtime.processes.pickling import Packer, culprit, unpack, unpack_with_classes
+from headrace.runtime.processes.protocol import Load, Outcome, Parcel, Program, Reply, Run
+
+
+class _Maker:
+    """A `ProgramMaker`, kept for later runs."""
+
+    def __init__(self, parcel: Parcel) -> None:
+        self._make, classes = unpack_with_classes(parcel)
+        self._classes = [(kind, dict(vars(kind))) for kind in classes]
+
+    def make(self, arguments: tuple[Any, ...]) -> Program:
+        # Unpickling another stage redefines the classes that it shares with this one.
+        for kind, attributes in self._classes:
+            for name, value in attributes.items():
+                if vars(kind).get(name) is not value:
+                    setattr(kind, name, value)
+        program: Program = self._make(*arguments)
+        return program
 
 
 class Host:
     def __init__(self) -> None:
+        self._makers: dict[int, _Maker] = {}
         self._programs: dict[int, Program] = {}
 
-    def answer(self, request: Load | Run) -> Reply:
+    def answer(self, request: Load | Run, empty: Allocator = np.empty) -> Reply:
+        """`empty` makes the arrays of a batch, where the reply can take them from."""
         try:
-            return self._load(request) if isinstance(request, Load) else self._run(request)
+            return self._load(request) if isinstance(request, Load) else self._run(request, empty)
         except BaseException as error:  # Such as SystemExit, which is the consumer's to raise.
             return _refusal(Outcome.RAISED, error)
 
-    def forget(self, program: int) -> None:
-        """Stops a program and drops it. Another thread may call this during `answer`."""
-        if forgotten := self._programs.pop(program, None):
-            forgotten.cancel()
+    def forget(self, number: int) -> None:
+        """Drops a maker, or stops a program. Another thread may call this during `answer`."""
+        self._makers.pop(number, None)
+        if program := self._programs.pop(number, None):
+            program.cancel()
 
     def _load(self, request: Load) -> Reply:
         _follow_parent(request)
-        try:
-            make = unpack(request.parcel)
-        except Exception as error:
-            return _refusal(Outcome.UNSENDABLE, error)
-        self._programs[request.program] = make()
+        if request.parcel:
+            importlib.invalidate_caches()
+            try:
+                maker = _Maker(request.parcel)
+            except Exception as error:
+                return _refusal(Outcome.UNSENDABLE, error)
+        else:
+            maker = self._makers[request.maker]
+        self._programs[request.program] = maker.make(request.arguments)
+        self._makers[request.maker] = maker
         # A module that seeds them as it is imported would make all workers draw alike.
         seed_globals(np.frombuffer(os.urandom(24), np.uint64).tolist())
         return Reply(Outcome.DONE, (), ())
 
-    def _run(self, request: Run) -> Reply:
-        began, seconds = process_time(), []
+    def _run(self, request: Run, empty: Allocator) -> Reply:
+        began = process_time()
         try:
             chunk, positions = unpack(request.parcel)
         except Exception as error:
             return _refusal(Outcome.UNSENDABLE, error)
-        for number in request.programs:
-            chunk = self._apply(number, chunk, positions)
-            seconds.append(process_time() - began)
+        work = _Work([self._programs.get(number) for number in request.programs], chunk, positions)
+        step = request.stacking_step
+        batch = [landed(work.pull, chunk.length, step, empty)] if step else []
+        chunk = concat([*batch, work.pull(chunk.length)])
         try:
             parcel = Packer(reply=True).pack(with_failures(in_columns(chunk.good), chunk.failures))
         except Exception as error:
             if chunk.length == 1:
                 error = TypeError(f"{error} (at {culprit(chunk.rows()[0], 'result')})")
             return _refusal(Outcome.UNSENDABLE, error)
-        seconds[-1] = process_time() - began
-        return Reply(Outcome.DONE, np.diff([0, *seconds]).tolist(), parcel)
+        earlier = work.seconds[:-1]  # The last stage is charged for the rest, such as pickling.
+        return Reply(Outcome.DONE, [*earlier, process_time() - began - sum(earlier)], parcel)
 
-    def _apply(self, number: int, chunk: Chunk, positions: Positions) -> Chunk:
-        if (program := self._programs.get(number)) is None:
-            raise Cancelled
-        return chunk.refill(program.run(chunk, positions)) if chunk.good.length else chunk
+
+class _Work:
+    """Puts the elements of a request through programs in turn."""
+
+    def __init__(self, programs: list[Program | None], chunk: Chunk, positions: Positions) -> None:
+        self._programs, self._chunk, self._positions = programs, chunk, positions
+        self._done = 0
+        self.seconds = [0.0] * len(programs)
+
+    def pull(self, count: int) -> Chunk:
+        start, stop = self._done, min(self._done + count, self._chunk.length)
+        chunk, self._done = self._chunk.slice(start, stop), stop
+        for index, program in enumerate(self._programs):
+            if program is None:
+                raise Cancelled
+            began = process_time()
+            if chunk.good.length:
+                chunk = chunk.refill(program.run(chunk, self._positions[start:stop]))
+            self.seconds[index] += process_time() - began
+        return chunk
 
 
 def _refusal(outcome: Outcome, error: Any) -> Reply:
@@ -75,10 +118,10 @@ def _refusal(outcome: Outcome, error: Any) -> Reply:
 def _follow_parent(request: Load) -> None:
     """A worker outlasts iterations, between which the parent may have changed any of these."""
     sys.path[:] = request.module_path
-    importlib.invalidate_caches()
     if request.folder is not None:
         with suppress(OSError):
             os.chdir(request.folder)
-    for name in os.environ.keys() - request.environment.keys():
+    current = dict(os.environ)
+    for name in current.keys() - request.environment.keys():
         del os.environ[name]
-    os.environ.update(request.environment)
+    os.environ.update(request.environment.items() - current.items())

@@ -22,6 +22,7 @@ import cloudpickle
 import numpy as np
 
 from headrace.core.chunks import Failure, Spans
+from headrace.core.chunks.tensors import array_of_tensor, tensor_of_array
 from headrace.core.errors import Error
 from headrace.core.structure import Layout
 from headrace.runtime.processes.generators import global_generator, name_of_global_generator
@@ -75,9 +76,8 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
             return _reduce_memmap(value)
         if kind is _CachedFunction and not _importable(value.__module__):
             return _cached, (value.__wrapped__, value.cache_parameters())
-        if kind is getattr(sys.modules.get("torch"), "Tensor", None) and not vars(value):
-            with suppress(TypeError, RuntimeError):  # Its own way is slower, and sends the storage.
-                return _tensor, (value.numpy(),)
+        if (array := array_of_tensor(value)) is not None:
+            return tensor_of_array, (array,)  # Its own way is slower, and sends the whole storage.
         if name := name_of_global_generator(value):  # As captured by `from random import random`.
             return global_generator, (name,)
         return NotImplemented
@@ -99,10 +99,15 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def unpack(parcel: Parcel) -> Any:
+    return unpack_with_classes(parcel)[0]
+
+
+def unpack_with_classes(parcel: Parcel) -> tuple[Any, list[type]]:
+    """Also gives the classes that came as copies."""
     value, copied = pickle.loads(parcel[0], buffers=parcel[1:])
     for number, kind in copied.items():
         _copies[kind] = number
-    return value
+    return value, list(copied.values())
 
 
 def _keep_inline(large: list[memoryview], buffer: pickle.PickleBuffer) -> bool:
@@ -168,12 +173,6 @@ def _code(marshalled: bytes, source: Any) -> Any:
 
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
-
-
-def _tensor(array: Any) -> Any:
-    import torch
-
-    return torch.from_numpy(array if array.flags.writeable else array.copy())
 
 
 def _reduce_memmap(view: Any) -> Any:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import monotonic, sleep
 
-from headrace.core.errors import Cancelled
+from headrace.core.errors import Cancelled, Error
 from headrace.core.stage import GRACE_SECONDS
 from headrace.runtime.processes.protocol import Handle
 from headrace.runtime.processes.worker import Worker
@@ -19,12 +19,13 @@ IDLE_SECONDS = 30.0
 
 @dataclass(eq=False)
 class Ticket:
-    """Stands for one program, in every worker that loads it."""
+    """Stands for one program, or its maker, in every worker that loads it."""
 
     number: int = field(default_factory=itertools.count().__next__)
     imports: Mapping[str, object] = field(default_factory=dict)
     """The version of each module that it needs."""
 
+    maker: "Ticket | None" = None
     cancelled: bool = False
 
 
@@ -34,6 +35,7 @@ class Seat:
 
     worker: Handle
     loaded: set[Ticket] = field(default_factory=set)
+    makers: set[Ticket] = field(default_factory=set)
     imports: dict[str, object] = field(default_factory=dict)
     running: Sequence[Ticket] = ()
     idle_since: float = 0.0
@@ -45,6 +47,8 @@ class Seat:
 
 class Pool:
     _watched: bool
+    _patience = 20
+    """A worker that keeps a live dataset may idle this many times as long, for the next epoch."""
 
     def __init__(self) -> None:
         self._seats: list[Seat] = []
@@ -70,7 +74,7 @@ class Pool:
         with self._lock:
             ticket.cancelled = True
             for seat in self._seats:
-                if ticket in seat.loaded:
+                if ticket in seat.loaded or ticket in seat.makers:
                     self._tidy(seat)
 
     def settle(self, ticket: Ticket, deadline: float) -> None:
@@ -84,10 +88,16 @@ class Pool:
             for seat in busy():
                 seat.worker.kill()
 
-    def end_idle(self, since: float = float("inf")) -> None:
-        """Ends the workers that have been idle since that time, which by default is all."""
+    def end_idle(self, seconds: float = 0.0) -> None:
+        """Ends the workers that have been idle for so long."""
         with self._lock:
-            idle = [s for s in self._seats if not s.running and s.idle_since <= since]
+            now = monotonic()
+            idle = [
+                seat
+                for seat in self._seats
+                if not seat.running
+                and now - seat.idle_since >= seconds * (self._patience if seat.makers else 1)
+            ]
             for seat in idle:
                 seat.running = [Ticket()]  # So that nobody borrows it.
                 seat.worker.dismiss()
@@ -114,19 +124,36 @@ class Pool:
             self._remove(seat)
         idle = [s for s in self._seats if not s.running and s.worker.ready]
         fit = [s for s in idle if not any(map(s.is_stale_for, tickets))]
+        makers = {ticket.maker for ticket in tickets}
         # One that has the programs already, or else one that no other stage is using.
         return min(
-            fit, key=lambda s: (not s.loaded.issuperset(tickets), len(s.loaded)), default=None
+            fit,
+            key=lambda s: (
+                not s.loaded.issuperset(tickets),
+                len(s.loaded),
+                -len(s.makers & makers),
+            ),
+            default=None,
         )
 
     def _new_seat(self, tickets: Sequence[Ticket]) -> Seat:
-        self._seats.append(seat := Seat(Worker()))
-        return seat
+        """Short of descriptors or processes, the workers that there are must do."""
+        while True:
+            try:
+                self._seats.append(seat := Seat(Worker()))
+                return seat
+            except OSError as error:
+                if not any(seat.running for seat in self._seats):
+                    raise Error(f"A worker process cannot be started: {error}") from error
+            self._returned.wait()
+            if idle := self._idle_seat(tickets):
+                return idle
 
     def _tidy(self, seat: Seat) -> None:
-        for ticket in [ticket for ticket in list(seat.loaded) if ticket.cancelled]:
-            seat.loaded.discard(ticket)
-            seat.worker.forget(ticket.number)
+        for tickets in seat.loaded, seat.makers:
+            for ticket in [ticket for ticket in list(tickets) if ticket.cancelled]:
+                tickets.discard(ticket)
+                seat.worker.forget(ticket.number)
         if not seat.running and not seat.loaded:
             seat.worker.release_memory()
 
@@ -144,9 +171,8 @@ class Pool:
                 if not self._seats:
                     self._watched = False
                     return
-                idle = [seat.idle_since for seat in self._seats if not seat.running]
-            sleep(max(min(idle, default=monotonic()) + IDLE_SECONDS - monotonic(), 0))
-            self.end_idle(monotonic() - IDLE_SECONDS)
+            sleep(IDLE_SECONDS / 4)
+            self.end_idle(IDLE_SECONDS)
 
     def _start_afresh(self) -> None:
         for seat in self._seats:

@@ -1,14 +1,32 @@
 """What a stage and a worker say to each other. Each request gets one reply."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from headrace.core.chunks import Chunk
 from headrace.core.stage import Positions
 
 Parcel = Sequence[Any]
 """A pickle, and then the large buffers that it refers to."""
+
+_T = TypeVar("_T")
+
+
+class Snapshot(list[Any]):
+    """A parcel for many workers. Those on this machine all map one copy of it."""
+
+    def __init__(self, parcel: Parcel) -> None:
+        super().__init__(parcel)
+        self._sharing = threading.Lock()
+        self._shared: Any = None
+
+    def shared(self, share: Callable[[], _T]) -> _T:
+        """Calls `share` only the first time."""
+        with self._sharing:
+            self._shared = self._shared or share()
+            return self._shared  # type: ignore[no-any-return]
 
 
 class Program(Protocol):
@@ -22,19 +40,25 @@ class Program(Protocol):
 
 
 class ProgramMaker(Protocol):
-    """What is pickled for a worker, which calls it."""
+    """What is pickled for a worker, which calls it for each run."""
 
     @property
     def node(self) -> object:
         """Holds all that came from the user, so an error can say what pickle refused."""
 
-    def __call__(self) -> Program: ...
+    @property
+    def __call__(self) -> Callable[..., Program]: ...
 
 
 class Load(NamedTuple):
-    """Asks a worker to keep a program under a number. The parcel holds a `ProgramMaker`."""
+    """Asks a worker to make a program, and to hold it and its maker under these numbers.
+
+    The parcel holds the `ProgramMaker`, unless the worker has that already.
+    """
 
     program: int
+    maker: int
+    arguments: tuple[Any, ...]
     module_path: list[str]
     folder: str | None
     environment: dict[str, str]
@@ -46,6 +70,8 @@ class Run(NamedTuple):
 
     programs: Sequence[int]
     parcel: Parcel
+    stacking_step: int = 0
+    """If the results will make one batch, how many to compute before copying them into it."""
 
 
 class Outcome(Enum):

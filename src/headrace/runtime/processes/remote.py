@@ -14,6 +14,8 @@ from headrace.core.chunks import Chunk, concat, failed
 from headrace.core.errors import Error, InvalidArgumentError
 from headrace.core.meter import Meter
 from headrace.core.stage import Context, Positions
+from headrace.runtime.processes.keeping import Residence, Version
+from headrace.runtime.processes.pace import WholeBatches
 from headrace.runtime.processes.pool import POOL, Seat, Ticket
 from headrace.runtime.processes.protocol import (
     Handle,
@@ -23,12 +25,16 @@ from headrace.runtime.processes.protocol import (
     ProgramMaker,
     Reply,
     Run,
+    Snapshot,
     WorkerDied,
 )
 from headrace.runtime.processes.worker import environment, module_path
 
 ATTEMPTS = 3
 """How many workers an element may cost before it counts as a failure."""
+
+_LETHAL_STREAK = 4
+"""After this many such elements in a row the function is to blame, and the iteration ends."""
 
 # All the runs of a stage share its workers, so that an interleave does not multiply them.
 _allowances: WeakKeyDictionary[Meter, threading.Semaphore] = WeakKeyDictionary()
@@ -60,10 +66,22 @@ class RemoteStage:
     """One run of a stage in worker processes. Threads may call `run` at once."""
 
     _pool = POOL
+    batches: WholeBatches | None = None
 
-    def __init__(self, context: Context, program: ProgramMaker, workers: int) -> None:
+    def __init__(
+        self,
+        context: Context,
+        program: ProgramMaker,
+        workers: int,
+        arguments: tuple[Any, ...] = (),
+        residence: Residence | None = None,
+    ) -> None:
+        """Workers call `program` with `arguments`, which hold all that differs between runs."""
         self._context = context
         self._program = program
+        self._arguments = arguments
+        self._residence = residence or Residence()
+        self._version: Version | None = None
         self._allowance = _allowances.setdefault(context.meter, threading.Semaphore(workers))
         self._ticket = Ticket()
         self._packing = threading.Lock()
@@ -81,14 +99,7 @@ class RemoteStage:
         positions = good_positions(chunk, positions)
         with suppress(WorkerDied, _Unsendable):
             return chunk.refill(self._exchange(stages, good, positions))
-        results = []
-        for index in range(good.length):
-            element = good.slice(index, index + 1)
-            for stage in stages:
-                if not element.failures:
-                    element = stage._run_one(element, positions[index : index + 1])
-            results.append(element)
-        return chunk.refill(concat(results))
+        return chunk.refill(concat(_one_by_one(stages, good, positions)))
 
     def cancel(self) -> None:
         self._pool.cancel(self._ticket)
@@ -105,6 +116,7 @@ class RemoteStage:
                 error = Error(
                     f"{ATTEMPTS} worker processes in a row died on this element. The last {death}."
                 )
+                error.__cause__ = death.with_traceback(None)
             except _Unsendable as problem:
                 error = InvalidArgumentError(str(problem))
                 error.__cause__ = problem.__cause__
@@ -115,8 +127,9 @@ class RemoteStage:
         self, stages: Sequence["RemoteStage"], chunk: Chunk, positions: Positions
     ) -> Chunk:
         parcel = _packed_elements(chunk, positions)
+        step = self.batches.stacking_step(chunk.length) if self.batches else 0
         with self._allowance, self._worker_with(stages) as worker:
-            reply = worker.ask(Run([stage._ticket.number for stage in stages], parcel))
+            reply = worker.ask(Run([stage._ticket.number for stage in stages], parcel, step))
         results: Chunk = _content(reply)
         upstream = 0.0
         for stage, seconds in zip(stages, reply.cpu_seconds, strict=True):
@@ -149,8 +162,9 @@ class RemoteStage:
     def _install(self, seat: Seat, load: Load) -> None:
         if self._ticket in seat.loaded:
             return
-        reply = seat.worker.ask(load)
-        seat.worker.release_memory()
+        maker = self._ticket.maker
+        assert maker
+        reply = seat.worker.ask(load._replace(parcel=()) if maker in seat.makers else load)
         try:
             _content(reply)
         except _Unsendable as problem:
@@ -158,11 +172,15 @@ class RemoteStage:
                 f"A worker process cannot unpickle stage {self._context.node}: {problem.__cause__}"
             ) from problem.__cause__
         seat.loaded.add(self._ticket)
+        seat.makers.add(maker)
         if self._ticket.cancelled:  # During the load, too early for the worker to hear of it.
             self.cancel()
 
     def _load_request(self) -> Load:
-        """Pickles the program once for each run, which thus sees captured values as they are."""
+        """Pickles the program once for each run, which thus sees captured values as they are.
+
+        It is sent only to the workers that do not have the very same from an earlier run.
+        """
         from headrace.runtime.processes.pickling import Packer, culprit
 
         with self._packing:
@@ -177,11 +195,32 @@ class RemoteStage:
                     f"{culprit(self._program.node, 'stage')}). Create that inside the function, or "
                     'use `executor="thread"`.'
                 ) from error
-            self._ticket.imports = packer.imports
+            self._version = version = self._residence.version_of(parcel, self._pool.cancel)
+            self._ticket.imports, self._ticket.maker = packer.imports, version.ticket
             self._load = load = Load(
-                self._ticket.number, module_path(), _folder(), environment(), parcel
+                self._ticket.number,
+                version.ticket.number,
+                self._arguments,
+                module_path(),
+                _folder(),
+                environment(),
+                Snapshot(parcel),
             )
             return load
+
+
+def _one_by_one(stages: list[RemoteStage], chunk: Chunk, positions: Positions) -> Iterator[Chunk]:
+    streak = 0
+    for index in range(chunk.length):
+        element = chunk.slice(index, index + 1)
+        for stage in stages:
+            if not element.failures:
+                element = stage._run_one(element, positions[index : index + 1])
+        error = element.failures[0].error if element.failures else None
+        streak = streak + 1 if error and isinstance(error.__cause__, WorkerDied) else 0
+        if streak == _LETHAL_STREAK:  # The rest of a long piece would take hours of restarts.
+            raise Error(f"Worker processes die on every element, {streak} in a row.") from error
+        yield element
 
 
 def _packed_elements(chunk: Chunk, positions: Positions) -> Parcel:

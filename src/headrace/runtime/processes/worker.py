@@ -8,10 +8,12 @@ from contextlib import suppress
 from time import monotonic
 
 from headrace.core.stage import GRACE_SECONDS
-from headrace.runtime.processes.channel import Channel, shared_memory
+from headrace.runtime.processes import blocks  # noqa: F401  Its fork hook must follow the pool's.
 from headrace.runtime.processes.protocol import Load, Reply, Run, WorkerDied
 
-NUMBER = struct.Struct("Q")
+NUMBER = struct.Struct("q")
+RELEASE_MEMORY = -1
+"""What the control pipe carries is this, or the number of a program to forget."""
 
 _THREAD_LIMITS = (
     "BLIS_NUM_THREADS",
@@ -47,31 +49,35 @@ class Worker:
     """Whether it may be asked. A process is sure to start, so a request can wait in its pipe."""
 
     def __init__(self) -> None:
+        import socket
         import subprocess
+
+        from headrace.runtime.processes.channel import ParentEnd
 
         self._descriptors: list[int] = []
         theirs: list[int] = []
         try:
-            self._control, _, self._requests = (self._pipe(theirs) for _ in range(3))
-            replies = self._pipe(theirs, outward=False)
-            memory = [descriptor for descriptor in [shared_memory()] if descriptor is not None]
-            self._descriptors += memory
-            code = _BOOTSTRAP.format(path=module_path(), descriptors=theirs + memory)
+            for connect in os.pipe, os.pipe, lambda: [end.detach() for end in socket.socketpair()]:
+                other, own = connect()
+                theirs.append(other)
+                self._descriptors.append(own)
+            code = _BOOTSTRAP.format(path=module_path(), descriptors=theirs)
             self._process = subprocess.Popen(
                 [sys.executable, *["-O"] * sys.flags.optimize, "-c", code],
                 stdin=subprocess.DEVNULL,
                 env=environment(),
-                pass_fds=theirs + memory,
+                pass_fds=theirs,
                 start_new_session=True,  # Out of reach of the terminal's Ctrl-C.
             )
             _kill_when_closed(theirs[1], self._process.pid)
         except BaseException:
-            self.close()
+            self._close_pipes()
             raise
         finally:
             for descriptor in theirs:
                 os.close(descriptor)
-        self._channel = Channel(replies, self._requests, *memory)
+        self._control = self._descriptors[0]
+        self._channel = ParentEnd(self._descriptors.pop())
 
     @property
     def alive(self) -> bool:
@@ -79,11 +85,9 @@ class Worker:
 
     def ask(self, request: Load | Run) -> Reply:
         try:
-            self._channel.send(request)
-            reply: Reply = self._channel.receive()
-        except (EOFError, BrokenPipeError):
+            return self._channel.ask(request)
+        except (EOFError, ConnectionError):
             raise WorkerDied(_describe(self.kill(monotonic() + GRACE_SECONDS))) from None
-        return reply
 
     def forget(self, program: int) -> None:
         """Stops a program after its current element, and frees it. Does not wait."""
@@ -91,12 +95,13 @@ class Worker:
             os.write(self._control, NUMBER.pack(program))
 
     def release_memory(self) -> None:
-        self._channel.release_memory()
+        if self._channel.release_memory():
+            self.forget(RELEASE_MEMORY)
 
     def dismiss(self) -> None:
         """Lets an idle process exit in the ordinary way."""
-        self._descriptors.remove(self._requests)
-        os.close(self._requests)
+        with suppress(OSError):
+            self._channel.hang_up()
 
     def kill(self, deadline: float = 0) -> int:
         """Gives the process until the deadline to end by itself, and returns its status."""
@@ -108,20 +113,17 @@ class Worker:
         return self._process.wait()
 
     def close(self) -> None:
-        while self._descriptors:
-            os.close(self._descriptors.pop())
+        self._channel.close()
+        self._close_pipes()
 
     def disown(self) -> None:
         """In a fork of the parent, which must neither use the process nor keep it alive."""
         self.close()
         self._process.returncode = 0
 
-    def _pipe(self, theirs: list[int], outward: bool = True) -> int:
-        """Returns the parent's end of a new pipe, and adds the other to `theirs`."""
-        other, own = os.pipe() if outward else reversed(os.pipe())
-        theirs.append(other)
-        self._descriptors.append(own)
-        return own
+    def _close_pipes(self) -> None:
+        while self._descriptors:
+            os.close(self._descriptors.pop())
 
 
 def _kill_when_closed(lifeline: int, group: int) -> None:
