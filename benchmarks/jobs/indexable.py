@@ -43,19 +43,20 @@ def tensors():
     return Samples(200_000, 3, torch.from_numpy)
 
 
-def headrace(samples, workers):
+def headrace(samples, workers, batch_size=BATCH, collate_fn=None):
     import headrace as hr
 
     options = {"num_parallel_calls": workers, "executor": "process"} if workers else {}
-    return hr.Dataset.from_indexable(samples, **options).batch(BATCH).to_torch()
+    dataset = hr.Dataset.from_indexable(samples, **options)
+    return (dataset.batch(batch_size, collate_fn=collate_fn) if batch_size else dataset).to_torch()
 
 
-def data_loader(samples, workers, **options):
+def data_loader(samples, workers, batch_size=BATCH, **options):
     from torch.utils.data import DataLoader
 
     context = "fork" if workers else None
     return DataLoader(
-        samples, BATCH, num_workers=workers, multiprocessing_context=context, **options
+        samples, batch_size, num_workers=workers, multiprocessing_context=context, **options
     )
 
 

@@ -1,7 +1,9 @@
 """Work in worker processes: a pure-Python tokenizer, and a function that makes large arrays."""
 
+import multiprocessing
 import random
 import string
+from functools import cache
 
 import numpy as np
 
@@ -65,6 +67,21 @@ def headrace_images(indices):
     return hr.Dataset.from_list(indices).map(image, executor="process").batch(BATCH)
 
 
+def _tokenize_and_pad(texts):
+    return pad(list(map(tokenize, texts)))
+
+
+@cache
+def _pool():
+    return multiprocessing.get_context("fork").Pool(2)
+
+
+def sketch_tokens(texts):
+    """Two processes that are running already make whole batches, a few to a trip."""
+    batches = [texts[start : start + BATCH] for start in range(0, len(texts), BATCH)]
+    return _pool().imap(_tokenize_and_pad, batches, chunksize=8)
+
+
 class _Mapped:
     def __init__(self, items, function):
         self.items, self.function = items, function
@@ -96,6 +113,7 @@ JOBS = [
         lines,
         {
             "headrace": headrace_tokens,
+            "sketch": sketch_tokens,
             "DataLoader, no workers": lambda texts: data_loader(texts, tokenize, 0, pad),
             "DataLoader, 2 workers": lambda texts: data_loader(texts, tokenize, 2, pad),
             "DataLoader, 2 workers, tensors": lambda texts: data_loader(
