@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from headrace.stats.histogram import Histogram
     from headrace.stats.profile import Profile, StageProfile
 
+_MOST_RAILS = 12
+"""Branches within branches are indented no further than this."""
+
 _T = TypeVar("_T")
 
 
 def printable(text: str) -> str:
     """Spells out control characters, so that a name cannot move the cursor or break a line."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
@@ -54,6 +59,12 @@ def quantity(value: float, unit: str) -> str:
 
 def share(part: float, whole: float) -> float:
     return min(max(part / whole, 0), 1) if whole > 0 else 0
+
+
+def work_shares(profile: Profile) -> list[float]:
+    """Each stage's part of all stages' own time."""
+    total = sum(stage.self_time for stage in profile.stages)
+    return [share(stage.self_time, total) for stage in profile.stages]
 
 
 def place(stage: StageProfile) -> str:
@@ -111,19 +122,19 @@ def gain(profile: Profile) -> str:
     return f"about {speedup:.{int(speedup < 10)}f}x faster" if speedup >= 1.05 else ""
 
 
-def flow(last: _T, inputs: Callable[[_T], Sequence[_T]]) -> Iterator[tuple[str, _T]]:
+def flow(last: _T, inputs: Callable[[_T], Sequence[_T]]) -> list[tuple[str, _T]]:
     """Stages in the order in which a program adds them, each with its indentation.
 
     A stage's first input continues its line, and each other is a branch just above it.
     """
-    line = [last]
-    while sources := inputs(line[-1]):
-        line.append(sources[0])
-    for stage in reversed(line):
-        for branch in inputs(stage)[1:]:
-            for row, (indent, member) in enumerate(flow(branch, inputs)):
-                yield ("│ " if row else "┌ ") + indent, member
-        yield "", stage
+    rows, stack = [], [(0, last)]
+    while stack:
+        depth, stage = stack.pop()
+        sources = inputs(stage)
+        indent = "│ " * min(depth - 1, _MOST_RAILS) + ("│ " if sources else "┌ ")
+        rows.append((indent if depth else "", stage))
+        stack += [(depth + bool(at), source) for at, source in enumerate(sources)]
+    return rows[::-1]
 
 
 def stage_inputs(profile: Profile) -> list[list[int]]:
@@ -136,4 +147,4 @@ def stage_inputs(profile: Profile) -> list[list[int]]:
 
 
 def stage_flow(profile: Profile) -> list[tuple[str, int]]:
-    return list(flow(0, stage_inputs(profile).__getitem__))
+    return flow(0, stage_inputs(profile).__getitem__)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import count
 from typing import TYPE_CHECKING
 
 from headrace.stats import cells
@@ -38,12 +40,14 @@ def plan(profile: Profile) -> Markup:
     corners: dict[int, _Point] = {}
     floors: dict[int, int] = {}  # Where the band of each stage ends.
     floor = 0
-    for band in range(places[0][0] // _COLUMNS + 1):
-        members = {i: place for i, place in enumerate(places) if place[0] // _COLUMNS == band}
-        rows = sorted({row for _, row in members.values()})
+    bands: defaultdict[int, dict[int, _Point]] = defaultdict(dict)
+    for index, place in enumerate(places):
+        bands[place[0] // _COLUMNS][index] = place
+    for _, members in sorted(bands.items()):
+        rows = {row: at for at, row in enumerate(sorted({row for _, row in members.values()}))}
         for index, (column, row) in members.items():
             x = _GAP // 2 + column % _COLUMNS * (_BOX_WIDTH + _GAP)
-            corners[index] = x, floor + _GAP // 2 + rows.index(row) * (_BOX_HEIGHT + _GAP)
+            corners[index] = x, floor + _GAP // 2 + rows[row] * (_BOX_HEIGHT + _GAP)
         floor += len(rows) * (_BOX_HEIGHT + _GAP)
         floors |= dict.fromkeys(members, floor)
     arrows = (
@@ -51,19 +55,21 @@ def plan(profile: Profile) -> Markup:
         for index, stage in enumerate(profile.stages)
         if stage.consumer is not None
     )
-    boxes = (_box(profile, index, *corners[index]) for index in range(len(places)))
+    shares = enumerate(cells.work_shares(profile))
+    boxes = (_box(profile, index, share, *corners[index]) for index, share in shares)
     return _svg(_COLUMNS * (_BOX_WIDTH + _GAP), floor, "The plan", arrows, boxes, class_="plan")
 
 
 def _places(profile: Profile) -> list[_Point]:
     """Each stage's column and row. Every input but a stage's first starts a row of its own."""
     inputs = cells.stage_inputs(profile)
-    steps, rows = [0], [0]
+    steps, rows, fresh = [0], [0], count(1)
     for index, stage in enumerate(profile.stages):
         if (consumer := stage.consumer) is not None:
             steps.append(steps[consumer] + 1)
-            rows.append(rows[consumer] if inputs[consumer][0] == index else max(rows) + 1)
-    return [(max(steps) - step, row) for step, row in zip(steps, rows, strict=True)]
+            rows.append(rows[consumer] if inputs[consumer][0] == index else next(fresh))
+    last = max(steps)
+    return [(last - step, row) for step, row in zip(steps, rows, strict=True)]
 
 
 def _arrow(source: _Point, target: _Point, floor: int) -> Markup:
@@ -73,9 +79,8 @@ def _arrow(source: _Point, target: _Point, floor: int) -> Markup:
     return element("path", d=start + new_band + end, class_="arrow")
 
 
-def _box(profile: Profile, index: int, x: int, y: int) -> Markup:
+def _box(profile: Profile, index: int, share: float, x: int, y: int) -> Markup:
     stage = profile.stages[index]
-    share = cells.share(stage.self_time, sum(other.self_time for other in profile.stages))
     track = _BOX_WIDTH - 56
     return element(
         "g",
@@ -96,6 +101,9 @@ def timeline(profile: Profile) -> Markup:
     left, width, pitch = 150, 1000, 22
     # Busy stages forget their calls sooner, and must not look idle for that.
     busiest = [span for span in profile.spans if profile.stages[span.stage] is profile.bottleneck]
+    calls = defaultdict(list)
+    for span in profile.spans:
+        calls[span.stage].append(span)
     start = min(span.start for span in busiest or profile.spans)
     seconds = max(span.start + span.seconds for span in profile.spans) - start or 1e-9
     scale = (width - left) / seconds
@@ -110,8 +118,8 @@ def timeline(profile: Profile) -> Markup:
 
     def row(index: int) -> Iterator[Markup]:
         yield element("text", _clipped(profile.stages[index].name, 20), y=15, class_="label")
-        for span in profile.spans:
-            if span.stage == index and (end := span.start + span.seconds) >= start:
+        for span in calls[index]:
+            if (end := span.start + span.seconds) >= start:
                 tip = f"{span.elements:,} in {cells.duration(span.seconds)}"
                 x = left + max(span.start - start, 0) * scale
                 length = max(left + (end - start) * scale - x, 0.6)
@@ -139,13 +147,13 @@ def histogram(values: Histogram) -> Markup:
     tallest = max(values.counts.values())
 
     def bars() -> Iterator[Markup]:
-        for index, (low, high, count) in zip(indices, values.buckets(), strict=True):
+        for index, (low, high, held) in zip(indices, values.buckets(), strict=True):
             bounds = max(low, values.min), min(high, values.max)
             span = " to ".join(cells.quantity(bound, values.unit) for bound in bounds)
-            tall = max(height * count / tallest, 1.5)
+            tall = max(height * held / tallest, 1.5)
             yield element(
                 "rect",
-                element("title", f"{span}: {count:,}"),
+                element("title", f"{span}: {held:,}"),
                 x=margin + (index - indices[0]) * pitch,
                 y=height - tall,
                 width=pitch * 0.85,

@@ -27,7 +27,7 @@ def element(name: str, /, *children: Content, **attributes: str | float) -> Mark
 
 
 def _attribute(value: str | float) -> str:
-    return _joined(value) if isinstance(value, str) else f"{value:.5g}"
+    return _joined(value) if isinstance(value, str) else str(round(value, 2))
 
 
 def _joined(content: Content) -> str:

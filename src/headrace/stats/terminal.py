@@ -69,12 +69,12 @@ class ProfileView:
     def _columns(self) -> dict[str, list[Text]]:
         profile = self._profile
         figures = cells.stage_columns(profile)
-        total = sum(stage.self_time for stage in profile.stages)
+        shares = cells.work_shares(profile)
         columns: dict[str, list[Text]] = {}
         for indent, index in cells.stage_flow(profile):
             stage = profile.stages[index]
             at_fault = stage is cells.culprit(profile)
-            share = cells.share(stage.self_time, total)
+            share = shares[index]
             bar = f"{share:4.0%} " + "█" * round(share * _BAR_WIDTH)
             row = {
                 "Stage": text(indent + stage.name + " ◀" * at_fault, "bold red" * at_fault),
