@@ -1,5 +1,6 @@
 """The `headrace` command, as a user runs it."""
 
+import csv
 import datetime
 import decimal
 import gzip
@@ -16,7 +17,7 @@ import pytest
 from click.testing import CliRunner
 
 import headrace as hr
-from headrace.cli.main import main
+from headrace.cli.main import commands
 from headrace.cli.writers import Writer
 
 ROWS = [
@@ -36,7 +37,7 @@ def _own_folder(tmp_path, monkeypatch):
 
 
 def run(*arguments, code=0):
-    result = CliRunner().invoke(main, arguments, catch_exceptions=False, env={"COLUMNS": "200"})
+    result = CliRunner().invoke(commands, arguments, catch_exceptions=False, env={"COLUMNS": "200"})
     assert result.exit_code == code, result.output
     return result
 
@@ -125,6 +126,52 @@ def test_parquet_keeps_its_types_and_tells_null_from_nan():
     }
     assert np.isnan(second["x"])
     assert answer("inspect", "in.parquet")["rows"][1]["x"] == "NaN"
+
+
+def test_text_formats_spell_what_the_standard_library_reads():
+    rng, count = np.random.default_rng(0), 20_000
+    floats = rng.integers(2**64, size=count, dtype=np.uint64).view(np.float64)
+    floats[:8] = 0.0, -0.0, 1e10, 1e22, -123456789.0, np.inf, -np.inf, 5e-324
+    letters = [*map(chr, range(40)), *"\\,é😀\x7f\u2028", "nan", "inf"]
+    texts = ["".join(letters[at] for at in row) for row in rng.integers(48, size=(count, 3))]
+    flat = {"x": np.where(np.isnan(floats), 1.0, floats).tolist(), 'a "key"\n': texts}
+    nested = [
+        [{"t": text, "n": [None, len(text)]}, None][: at % 3] for at, text in enumerate(texts)
+    ]
+    table = pa.table(flat | {"nested": nested})
+    pq.write_table(table, "in.parquet", row_group_size=17_000)
+    run("convert", "in.parquet", "out.jsonl")
+    assert repr(read_json("out.jsonl")) == repr(table.to_pylist())
+    run("convert", "in.parquet", "out.csv", *(f"--column={name}" for name in flat))
+    with open("out.csv", newline="", encoding="utf-8") as file:
+        header, *rows = csv.reader(file, quoting=csv.QUOTE_NONNUMERIC)
+    assert header == list(flat)
+    assert repr(list(map(tuple, rows))) == repr(list(zip(*flat.values(), strict=True)))
+
+
+def test_what_only_a_late_record_holds_is_never_passed_over():
+    usual = [hr.io.encode_example({"id": 1})] * 100
+    for name, last in ("steps", SEQUENCE), ("kind", {"id": "a"}), ("other", b"\x18\x01"):
+        write_records(f"{name}.tfrecord", [*usual, last])
+    run("convert", "steps.tfrecord", "out.jsonl")
+    assert read_json("out.jsonl")[-2:] == [{"id": 1, "x": None}, {"id": None, "x": [7, 8]}]
+    for name in "kind", "other":
+        assert "record 100 of" in run("convert", f"{name}.tfrecord", "a.csv", code=1).stderr
+
+
+def test_inspect_infers_the_features_that_the_library_does():
+    usual = {"id": 1, "pair": [0.5, 1.5], "tag": "a", "none": None}
+    write_records("a.tfrecord", [usual, usual | {"late": [1, 2]}, usual | {"late": [3, 4]}])
+    exec(answer("inspect", "a.tfrecord")["code"], names := {"hr": hr, "np": np})
+    assert names["features"] == hr.io.infer_features("a.tfrecord")
+
+
+def test_inspect_shows_what_convert_refuses():
+    spans = pa.array([1, None], pa.duration("ns"))
+    pq.write_table(pa.table({"span": spans, "data": [b"\xff", None]}), "a.parquet")
+    rows = answer("inspect", "a.parquet")["rows"]
+    assert rows == [{"span": "1 nanoseconds", "data": "/w=="}, {"span": None, "data": None}]
+    assert "b'\\xff'" in run("inspect", "a.parquet").stdout
 
 
 def test_a_feature_of_the_last_record_alone_is_converted():

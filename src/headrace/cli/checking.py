@@ -21,7 +21,7 @@ def verify(source: Source) -> Result:
         name: {"file": name, "intact": 0, "problem_count": 0, "problems": []}
         for name in source.names
     }
-    for name, chunk in source.scan("Verifying"):
+    for name, _, chunk in source.scan("Verifying"):
         report, failures = reports[name], list(chunk.failures.values())
         report["intact"] += chunk.length - len(failures)
         report["problem_count"] += len(failures)

@@ -3,13 +3,13 @@
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import click
 import pyarrow as pa
 
-from headrace.cli.examples import Survey
 from headrace.cli.reporting import Result, counted
 from headrace.cli.sources import TABLES, Source, format_of, suffixes_of
 from headrace.cli.writers import Writer
@@ -32,6 +32,16 @@ class _Output(Export):
             yield (path := staging.folder / "output")
             sync(path)
             self._publish([path])
+
+
+@contextmanager
+def _staged(target: str, overwrite: bool) -> Iterator[Path]:
+    try:
+        with _Output(target, None, overwrite).staged() as path:
+            yield path
+    except OSError as error:  # A full disk names no file, or only the hidden one.
+        error.add_note(f"{target} is as it was.")
+        raise
 
 
 def schema_of(source: Source) -> pa.Schema:
@@ -71,13 +81,14 @@ def convert(
     def counting(parts: Iterable[Any]) -> Iterator[Any]:
         nonlocal count
         for part in parts:
-            count += 1 if isinstance(part, bytes) else len(part)
+            count += len(part)
             yield part
 
-    with _Output(target, None, overwrite).staged() as path:
+    with _staged(target, overwrite) as path:
         writer = Writer(path, compression, "\t" if "tsv" in suffixes else ",", round_floats, base64)
         if source.kind == kind == "tfrecord" and not source.columns:
-            writer.records(counting(record for _, record in source.records("Copying")))
+            parts = (part.elements.rows() for part in source.intact("Copying"))
+            writer.records(chain.from_iterable(counting(parts)))
         else:
             schema, tables = _read(source)
             if not len(schema):
@@ -92,6 +103,8 @@ def convert(
 def _read(source: Source) -> tuple[pa.Schema, Iterator[pa.Table]]:
     if source.kind in TABLES:
         return schema_of(source), tables_of(source, "Converting")
+    from headrace.cli.examples import Survey
+
     # The very last record may have a feature of its own, so no sample will do.
-    survey = Survey(source.records("Finding features"), source.columns)
-    return survey.schema, survey.tables(source.records("Converting"))
+    survey = Survey(source.intact("Finding features"), source.columns)
+    return survey.schema, survey.tables(source.intact("Converting"))

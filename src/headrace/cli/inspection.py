@@ -1,29 +1,31 @@
 """`headrace inspect`: what some files hold, and the code that reads them."""
 
+from __future__ import annotations
+
 import json
 import re
-from base64 import b64encode
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 from rich.console import RenderableType
 
 import headrace as hr
+from headrace.cli.columns import is_bytes
 from headrace.cli.conversion import schema_of, tables_of
-from headrace.cli.examples import Column, Survey
 from headrace.cli.reporting import Result, counted
-from headrace.cli.sources import READERS, TABLES, Source
-from headrace.cli.values import plain
+from headrace.cli.sources import READERS, TABLES, Part, Source
+from headrace.cli.text import base64_of, json_lines, json_values
 from headrace.formats import files
-from headrace.formats.arrow import ANY, is_list
-from headrace.formats.example.features import BYTES, FLOAT
+from headrace.formats.arrow import ANY, is_list, nulls_of
 from headrace.formats.example.inference import SAMPLE_BYTES, SAMPLE_RECORDS
 from headrace.formats.tables.base import type_name
 from headrace.stats import cells
 from headrace.stats.terminal import table, text
+
+if TYPE_CHECKING:
+    from headrace.cli.examples import Survey
 
 _CELL_CHARACTERS = 40
 
@@ -33,9 +35,8 @@ def inspect(source: Source, patterns: Sequence[str], rows: int, count: bool) -> 
     given = [repr(named[0] if len(named) == 1 else named)]
     given += [f"{name}={_spelled(value)}" for name, value in source.options.items()]
     reader = f"hr.{READERS[source.kind].__name__}({', '.join(given)})"
-    schema, tables, code = _contents(source, rows, reader)
-    first = list(islice((row for part in tables for row in _rows(part[:rows])), rows))
-    del tables  # Ends that pass, and with it its bar.
+    first, code = _contents(source, rows, reader)
+    schema = first.schema
     total = _count(source) if count else None
     size = sum(source.sizes)
     data = {
@@ -56,56 +57,63 @@ def inspect(source: Source, patterns: Sequence[str], rows: int, count: bool) -> 
             "Column": [text(field.name, "bold") for field in schema],
             "Type": [text(_type_name(field.type), "cyan") for field in schema],
         }
-        for number, row in enumerate(first):
-            columns[f"Row {number}"] = [text(_brief(row[name])) for name in schema.names]
+        for number, row in enumerate(zip(*map(_values, first.columns), strict=True)):
+            columns[f"Row {number}"] = [text(_brief(value)) for value in row]
         view += [table(columns, tuple(columns)), ""]
     return Result(data, [*view, *code])
 
 
-def _contents(
-    source: Source, rows: int, reader: str
-) -> tuple[pa.Schema, Iterable[pa.Table], list[str]]:
-    """The schema, tables that begin with the first rows, and lines of code."""
+def _contents(source: Source, rows: int, reader: str) -> tuple[pa.Table, list[str]]:
+    """The first rows, and lines of code."""
     code = [f"dataset = {reader}"]
     if source.kind in TABLES:
-        return schema_of(source), tables_of(source, "Reading"), code
+        return _head(schema_of(source), tables_of(source, "Reading"), rows), code
     sample = list(_sample(source, rows))
-    elements = [element for _, element in sample]
     if source.kind == "tfrecord":
+        from headrace.cli.examples import Survey
+
         try:
             survey = Survey(sample)
         except hr.InvalidArgumentError as error:
             code.insert(0, f"# {error}")
         else:
-            return survey.schema, survey.tables(sample), _parsing(survey, elements, reader) or code
+            return _head(survey.schema, survey.tables(sample), rows), _parsing(
+                survey, reader
+            ) or code
+    elements = [element for part in sample for element in part.elements.rows()]
     if source.kind != "tar":
         elements = [{"line" if source.kind == "text" else "record": item} for item in elements]
     keys = dict.fromkeys(key for element in elements for key in element)
-    found = pa.table({key: [element.get(key) for element in elements] for key in keys})
-    return found.schema, [found], code
+    return pa.table({key: [element.get(key) for element in elements] for key in keys})[:rows], code
 
 
-def _sample(source: Source, rows: int) -> Iterator[tuple[str, Any]]:
-    """What `infer_features` would look at, and at least `rows` elements."""
-    size = 0
-    for number, (place, element) in enumerate(source.records("Reading")):
-        yield place, element
-        size += sum(map(len, element.values())) if source.kind == "tar" else len(element)
-        if number + 1 >= rows and (number + 1 >= SAMPLE_RECORDS or size >= SAMPLE_BYTES):
+def _head(schema: pa.Schema, tables: Iterable[pa.Table], rows: int) -> pa.Table:
+    found = pa.Table.from_batches([], schema)
+    for part in tables if rows else ():
+        if len(found := pa.concat_tables([found, part])[:rows]) == rows:
+            break
+    return found
+
+
+def _sample(source: Source, rows: int) -> Iterator[Part]:
+    """About what `infer_features` would look at, and at least `rows` elements."""
+    count = size = 0
+    for part in source.intact("Reading"):
+        yield part
+        count, size = count + part.elements.length, size + part.elements.nbytes()
+        if count >= rows and (count >= SAMPLE_RECORDS or size >= SAMPLE_BYTES):
             return
 
 
 def _count(source: Source) -> int:
     if (known := source.reader.cardinality()) >= 0:
         return known
-    return sum(chunk.length for _, chunk in source.intact("Counting"))
+    return sum(part.elements.length for part in source.intact("Counting"))
 
 
-def _parsing(survey: Survey, records: list[bytes], reader: str) -> list[str]:
-    features: Mapping[str, Any] = {}
-    if any(column.kind and not column.has_steps for column in survey.columns):
-        features = hr.io.infer_features(records)
-    steps = {c.key: _steps_feature(c) for c in survey.columns if c.kind and c.has_steps}
+def _parsing(survey: Survey, reader: str) -> list[str]:
+    features = {c.key: c.feature for c in survey.columns if c.kind and not c.has_steps}
+    steps = {c.key: c.feature for c in survey.columns if c.kind and c.has_steps}
     if not steps:
         parse = f"dataset = {reader}.parse_example(features)"
         return [*_assignment("features", features), parse] if features else []
@@ -116,13 +124,6 @@ def _parsing(survey: Survey, records: list[bytes], reader: str) -> list[str]:
         "    lambda record: hr.io.parse_single_sequence_example(record, context, sequences)",
         ")",
     ]
-
-
-def _steps_feature(column: Column) -> Any:
-    dtype = {BYTES: bytes, FLOAT: "float32"}.get(column.kind, "int64")
-    if len(column.lengths) > 1 or 0 in column.lengths:
-        return hr.io.VarLenFeature(dtype)
-    return hr.io.FixedLenSequenceFeature(list(column.lengths - {1}), dtype, allow_missing=True)
 
 
 def _assignment(name: str, features: Mapping[str, Any]) -> list[str]:
@@ -140,18 +141,25 @@ def _type_name(kind: pa.DataType) -> str:
     return "any JSON" if kind == ANY else type_name(kind)
 
 
-def _rows(part: pa.Table) -> Iterator[dict[str, Any]]:
-    columns = [plain(column, lambda other: list(other.to_pylist())) for column in part.columns]
-    return (dict(zip(part.column_names, row, strict=True)) for row in zip(*columns, strict=True))
+def _values(column: pa.ChunkedArray) -> list[Any]:
+    """As JSON has them, but for bytes."""
+    if is_bytes(column.type.value_type if is_list(column.type) else column.type):
+        return list(column.to_pylist())
+    return list(map(json.loads, json_values(column, _as_text).to_pylist()))
 
 
-def _for_json(rows: list[dict[str, Any]]) -> Any:
+def _for_json(rows: pa.Table) -> list[Any]:
     """Strict JSON, in which NaN and the infinities can only be text."""
+    lines = json_lines(rows, _as_text).to_pybytes().splitlines() if rows.num_columns else []
+    return [json.loads(line, parse_constant=str) for line in lines]
 
-    def other(value: Any) -> Any:
-        return {"base64": b64encode(value).decode()} if isinstance(value, bytes) else str(value)
 
-    return json.loads(json.dumps(rows, default=other), parse_constant=str)
+def _as_text(column: pa.Array) -> pa.Array:
+    if is_bytes(column.type):
+        return base64_of(column)
+    if pa.types.is_duration(column.type):  # Python's own cannot hold nanoseconds.
+        column = pa.array(column.to_numpy(zero_copy_only=False).astype(str), mask=nulls_of(column))
+    return pa.array([None if v is None else str(v) for v in column.to_pylist()], pa.string())
 
 
 def _brief(value: Any) -> str:

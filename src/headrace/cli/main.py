@@ -1,5 +1,8 @@
 """The commands and their arguments. Those that need PyArrow load it when they run."""
 
+import gc
+import signal
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,9 +16,28 @@ from headrace.cli.reporting import Result, reported
 from headrace.cli.sources import READERS, TABLES, Source
 
 
+class _WithoutPandas:
+    """PyArrow loads pandas wherever it is installed, only to ask whether a list is a Series."""
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("This command does without pandas.", name=name)
+
+
+def main() -> None:
+    """The whole of a process. On a small file, most of its time goes to starting and ending."""
+    if sys.argv[1:2] != ["profile"]:  # No other command runs a user's code.
+        sys.meta_path.insert(0, _WithoutPandas())
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # To clear up.
+    try:
+        commands(prog_name="headrace")
+    finally:
+        gc.freeze()  # Spares the last collection a walk over all of Numba.
+
+
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(headrace.__version__, prog_name="headrace")
-def main() -> None:
+def commands() -> None:
     """Look into, check and convert training data, and profile input pipelines.
 
     FILES are paths, quoted globs or URLs. The exit code is 0 for success, 1 for bad data or any
@@ -41,7 +63,7 @@ def _reading(command: Callable[..., None]) -> Callable[..., None]:
     return patterns(kind(options(command)))
 
 
-@main.command()
+@commands.command()
 @_reading
 @click.option("-n", "--rows", type=click.IntRange(0), default=3, help="How many rows to show.")
 @click.option("--count/--no-count", default=True, help="Read everything, to count the rows.")
@@ -53,7 +75,7 @@ def inspect(rows: int, count: bool, **source: Any) -> Result:
     return inspection.inspect(Source(**source), source["patterns"], rows, count)
 
 
-@main.command()
+@commands.command()
 @_reading
 @reported
 def verify(**source: Any) -> Result:
@@ -61,7 +83,7 @@ def verify(**source: Any) -> Result:
     return checking.verify(Source(**source))
 
 
-@main.command()
+@commands.command()
 @_reading
 @reported
 def index(**source: Any) -> Result:
@@ -69,7 +91,7 @@ def index(**source: Any) -> Result:
     return checking.index(Source(**source))
 
 
-@main.command()
+@commands.command()
 @_reading
 @click.argument("output")
 @click.option(
@@ -92,7 +114,7 @@ def convert(
     return conversion.convert(Source(**source), output, to, overwrite, round_floats, base64)
 
 
-@main.command()
+@commands.command()
 @click.argument("target", metavar="FILE[:NAME]")
 @click.argument("arguments", nargs=-1)
 @click.option("--elements", type=click.IntRange(1), help="Stop after so many elements.")

@@ -1,6 +1,7 @@
 """How every command shows its progress, its result and its failure."""
 
 import json
+import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -50,18 +51,30 @@ def reported(command: Callable[..., Result]) -> Callable[..., None]:
             result = Result(
                 {"error": {"type": type(error).__name__, "message": message}}, [], False
             )
-        if as_json:
-            click.echo(json.dumps(result.data))
-        else:
-            console = Console(markup=False, emoji=False, highlight=False)
-            for part in result.view:
-                if isinstance(part, str):
-                    console.print(printable(part), soft_wrap=True)
-                else:
-                    console.print(part)
+        try:
+            _show(result, as_json)
+        except KeyboardInterrupt:
+            sys.exit(INTERRUPTED)
+        except OSError as error:
+            if not isinstance(error, BrokenPipeError):  # That is only `head`, which has enough.
+                click.echo(f"Error: Cannot print the result: {error.strerror}.", err=True)
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more as it ends.
+            sys.exit(FAILED)
         sys.exit(0 if result.ok else FAILED)
 
     return run
+
+
+def _show(result: Result, as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps(result.data))
+        return
+    console = Console(markup=False, emoji=False, highlight=False)
+    for part in result.view:
+        if isinstance(part, str):
+            console.print(printable(part), soft_wrap=True)
+        else:
+            console.print(part)
 
 
 def _explain(error: Exception) -> str:

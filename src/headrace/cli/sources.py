@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -51,6 +51,24 @@ def format_of(name: str, flag: str) -> str:
     raise click.UsageError(f"The name {name!r} does not tell its format. Pass {flag}.")
 
 
+class Part(NamedTuple):
+    """Consecutive elements of one file."""
+
+    file: str
+    first: int
+    elements: Chunk
+
+    def split(self, count: int) -> tuple["Part", "Part"]:
+        file, first, elements = self
+        count = min(count, elements.length)
+        rest = Part(file, first + count, elements.slice(count, elements.length))
+        return Part(file, first, elements.slice(0, count)), rest
+
+    def placed(self) -> Iterator[tuple[str, Any]]:
+        for number, element in enumerate(self.elements.rows(), self.first):
+            yield f"record {number} of {self.file}", element
+
+
 class Source:
     def __init__(
         self,
@@ -77,36 +95,28 @@ class Source:
         self.format: Any = self.reader._plan.format
         self.sizes = [stamp[0] or 0 for stamp in map_at_once(files.stamp, self.names)]
 
-    def scan(self, description: str, form: Format | None = None) -> Iterator[tuple[str, Chunk]]:
+    def scan(self, description: str, form: Format | None = None) -> Iterator[Part]:
         """Every file's elements under a progress bar, with whatever is wrong as failures."""
         with progress(description, sum(self.sizes)) as show:
             done = 0
             for name, size in zip(self.names, self.sizes, strict=True):
+                first = 0
                 try:
                     with files.open_file(name) as file:
                         for block in (form or self.format).blocks(file, name, {}):
                             show(done + file.tell())
-                            yield name, block.elements
+                            yield Part(name, first, block.elements)
+                            first += block.elements.length
                 except (hr.Error, OSError) as error:
-                    yield name, failed(Failure(error))
+                    yield Part(name, first, failed(Failure(error)))
                 show(done := done + size)
 
-    def intact(self, description: str, form: Format | None = None) -> Iterator[tuple[str, Chunk]]:
+    def intact(self, description: str, form: Format | None = None) -> Iterator[Part]:
         """As `scan`, but raises the first failure."""
-        for name, chunk in self.scan(description, form):
-            for failure in chunk.failures.values():
+        for part in self.scan(description, form):
+            for failure in part.elements.failures.values():
                 raise failure.error
-            yield name, chunk
-
-    def records(self, description: str) -> Iterator[tuple[str, Any]]:
-        """Each element, after its place."""
-        current, number = None, 0
-        for name, chunk in self.intact(description):
-            if name != current:
-                current, number = name, 0
-            for record in chunk.rows():
-                yield f"record {number} of {name}", record
-                number += 1
+            yield part
 
     def tables(self, description: str) -> Iterator[tuple[str, Any]]:
         """A table format's rows as Arrow has them. In NumPy, nulls and time zones would be lost."""
@@ -118,6 +128,6 @@ class Source:
 
         form = copy(self.format)
         form.chunk = set_aside
-        for name, _ in self.intact(description, form):
+        for name, _, _ in self.intact(description, form):
             while parsed:
                 yield name, parsed.pop(0)

@@ -1,31 +1,30 @@
 """Writes Arrow tables in each format. What a format cannot hold unchanged is refused."""
 
-import json
-from base64 import b64encode
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from pyarrow import types
 
 import headrace as hr
-from headrace.cli.values import is_bytes, is_simple, plain, whole
+from headrace.cli import text
+from headrace.cli.columns import LEAVE_OUT, UnfitError, each_column, is_bytes, is_simple, whole
 from headrace.formats.arrow import ANY, is_list
 from headrace.formats.compression import Compressor
+from headrace.runtime.threads import Task
 
 _ROW_GROUP_BYTES = 32 * 2**20
-_LEAVE_OUT = "Choose the other columns with --column, or write Parquet."
+_SPELLED_ROWS = 16_384
+_MOST_THREADS = 8
 
 Tables = Iterable[pa.Table]
-
-
-class _UnfitError(Exception):
-    """Says what a column holds, and what to do about it."""
 
 
 @dataclass(frozen=True)
@@ -37,21 +36,18 @@ class Writer:
     base64: bool
 
     def parquet(self, schema: pa.Schema, tables: Tables) -> None:
-        with pq.ParquetWriter(
-            self.path, schema, compression="zstd", write_page_checksum=True
-        ) as writer:
-            group, size = [], 0
-            for table in tables:
-                group.append(table)
-                if (size := size + table.nbytes) >= _ROW_GROUP_BYTES:
-                    writer.write_table(pa.concat_tables(group))
-                    group, size = [], 0
-            if group:
-                writer.write_table(pa.concat_tables(group))
+        from pyarrow.parquet import ParquetWriter
+
+        with ParquetWriter(self.path, schema, compression="zstd", write_page_checksum=True) as file:
+            _in_background(file.write_table, _row_groups(tables), threads=1)
 
     def tfrecord(self, schema: pa.Schema, tables: Tables) -> None:
-        rows = _rows(tables, self._features)
-        self.records(hr.io.encode_example(dict(zip(schema.names, r, strict=True))) for r in rows)
+        keys = schema.names
+        self.records(
+            hr.io.encode_example(dict(zip(keys, row, strict=True)))
+            for table in tables
+            for row in zip(*each_column(table, self._features), strict=True)
+        )
 
     def records(self, records: Iterable[bytes]) -> None:
         with hr.io.TFRecordWriter(self.path, self.compression) as writer:
@@ -59,37 +55,35 @@ class Writer:
                 writer.write(record)
 
     def jsonl(self, schema: pa.Schema, tables: Tables) -> None:
-        encode, names = json.JSONEncoder(ensure_ascii=False).encode, schema.names
-        rows = _rows(tables, partial(plain, fallback=self._encoded))
-        self._lines(encode(dict(zip(names, row, strict=True))) for row in rows)
+        self._lines(partial(text.json_lines, fallback=self._encoded), tables)
 
     def csv(self, schema: pa.Schema, tables: Tables) -> None:
-        def lines() -> Iterator[str]:
-            yield self.delimiter.join(map(_field, schema.names))
-            for row in _rows(tables, self._fields):
-                yield self.delimiter.join(row) or '""'  # A blank line would be no row.
+        header = pa.table([[name] for name in schema.names], schema.names)
+        spell = partial(text.csv_lines, delimiter=self.delimiter, fallback=self._encoded)
+        self._lines(spell, chain([header], tables))
 
-        self._lines(lines())
-
-    def _lines(self, lines: Iterable[str]) -> None:
+    def _lines(self, spell: Callable[[pa.Table], pa.Buffer], tables: Tables) -> None:
+        parts = (
+            table[start : start + _SPELLED_ROWS]
+            for table in tables
+            for start in range(0, len(table), _SPELLED_ROWS)
+        )
         compressor = Compressor(self.compression) if self.compression else None
         with open(self.path, "wb") as file:
-            for line in lines:
-                # Half of a surrogate pair, which only JSON can hold, gets JSON's own escape.
-                data = f"{line}\n".encode(errors="backslashreplace")
-                file.write(compressor.compress(data) if compressor else data)
+
+            def write(lines: pa.Buffer) -> None:
+                file.write(compressor.compress(lines) if compressor else lines)
+
+            _in_background(spell, parts, min(pa.cpu_count(), _MOST_THREADS), write)
             if compressor:
                 file.write(compressor.finish())
 
-    def _encoded(self, column: pa.Array) -> list[Any]:
+    def _encoded(self, column: pa.Array) -> pa.Array:
         if not is_bytes(column.type):
-            raise _UnfitError(f"{column.type}, which has no form as text. {_LEAVE_OUT}")
+            raise UnfitError(f"{column.type}, which has no form as text. {LEAVE_OUT}")
         if not self.base64:
-            raise _UnfitError("bytes, which are not text. Pass --base64 to encode them.")
-        return [None if data is None else b64encode(data).decode() for data in column.to_pylist()]
-
-    def _fields(self, column: pa.Array) -> list[str]:
-        return list(map(_field, plain(column, self._encoded)))
+            raise UnfitError("bytes, which are not text. Pass --base64 to encode them.")
+        return text.base64_of(column)
 
     def _features(self, column: pa.Array) -> list[Any]:
         if column.type == ANY and column.null_count == len(column):
@@ -97,36 +91,53 @@ class Writer:
         items = whole(column.flatten()) if is_list(column.type) else column
         kind = items.type
         if not (is_simple(kind) or is_bytes(kind)):
-            raise _UnfitError(f"{column.type}, which an Example cannot hold. {_LEAVE_OUT}")
+            raise UnfitError(f"{column.type}, which an Example cannot hold. {LEAVE_OUT}")
         if items is not column and items.null_count:
-            raise _UnfitError(f"a null in a list, which an Example cannot hold. {_LEAVE_OUT}")
+            raise UnfitError(f"a null in a list, which an Example cannot hold. {LEAVE_OUT}")
         if types.is_float64(kind) and not self.round_floats:
             exact = items.drop_null().to_numpy()
             with np.errstate(over="ignore"):
                 changed = exact[(exact.astype(np.float32) != exact) & ~np.isnan(exact)]
             if len(changed):
-                raise _UnfitError(
+                raise UnfitError(
                     f"{changed[0]}, which an Example's float32 cannot hold exactly. "
                     "Pass --round-floats to round such values."
                 )
         return list(column.to_pylist())
 
 
-def _rows(tables: Tables, convert: Callable[[pa.Array], list[Any]]) -> Iterator[tuple[Any, ...]]:
+def _row_groups(tables: Tables) -> Iterator[pa.Table]:
+    group, size = [], 0
     for table in tables:
-        columns = []
-        for name, column in zip(table.column_names, table.columns, strict=True):
-            try:
-                columns.append(convert(whole(column)))
-            except _UnfitError as unfit:
-                raise hr.InvalidArgumentError(f"Column {name!r} holds {unfit}") from None
-        yield from zip(*columns, strict=True)
+        group.append(table)
+        if (size := size + table.nbytes) >= _ROW_GROUP_BYTES:
+            yield pa.concat_tables(group)
+            group, size = [], 0
+    if group:
+        yield pa.concat_tables(group)
 
 
-def _field(value: Any) -> str:
-    """Text is always quoted, which tells it from a number and from a missing value."""
-    if isinstance(value, list | dict):
-        raise _UnfitError(f"{value!r:.40}, which is more than one CSV field. {_LEAVE_OUT}")
-    if isinstance(value, str):
-        return '"' + value.replace('"', '""') + '"'
-    return "" if value is None else str(value).lower()
+def _in_background(
+    work: Callable[[pa.Table], Any],
+    tables: Tables,
+    threads: int,
+    then: Callable[[Any], None] = lambda result: None,
+) -> None:
+    """Works on tables while the next are read, and hands the results to `then` in order."""
+    running: deque[Task[Any]] = deque()
+
+    def finish_oldest() -> None:
+        then(running[0].result())
+        running.popleft()
+
+    try:
+        for table in tables:
+            if len(running) == threads:
+                finish_oldest()
+            running.append(Task(partial(work, table)))
+        while running:
+            finish_oldest()
+    finally:
+        for task in running:  # Arrow must be done with the file before it is closed.
+            with suppress(Exception):
+                task.result()
