@@ -72,6 +72,16 @@ def _check(keras):
     predicted = model.predict(inputs.to_keras(), verbose=0)
     assert ints(predicted) == ints(model.predict(np.arange(6.0)[:, None], verbose=0))
 
+    batches = list(_batches())
+    given = batches[:2]
+    lengthen = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: given.extend(batches[2:]))
+    found = fit(hr.Dataset.from_generator(lambda: given), epochs=2, callbacks=[lengthen])
+    assert found["digest"] == [_digest(batches[:2]), _digest(batches)]
+
+    for name, value in {"class_weight": {0: 2.0}, "sample_weight": np.ones(22), "y": [0]}.items():
+        with pytest.raises(hr.InvalidArgumentError, match=f"would ignore `{name}`"):
+            fit(_batches(), **{name: value})
+
     for target, message in [
         (np.array([2**40]), r"element\[1\] holds 1099511627776, which does not fit in int32"),
         (np.ma.array([1], mask=[True]), r"element\[1\] has missing values"),

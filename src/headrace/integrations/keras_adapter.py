@@ -1,12 +1,15 @@
 """Feeds `fit`, `evaluate` and `predict` of Keras 3. Importing this module imports Keras."""
 
+import sys
 from collections.abc import Iterator as PythonIterator
 from itertools import islice
 from typing import Any
 
 import keras
 from keras.src.trainers.data_adapters.generator_data_adapter import GeneratorDataAdapter
+from keras.src.trainers.epoch_iterator import EpochIterator
 
+from headrace.core.errors import InvalidArgumentError
 from headrace.core.node import INFINITE, Node
 from headrace.core.ownership import is_instance_of
 from headrace.integrations.arrays import map_arrays, narrowed, numbers_of, unmasked
@@ -16,6 +19,12 @@ from headrace.ops.ranks.epochs import set_epoch
 _LOOK = 2
 """The most batches that Keras reads to build a model, before it starts again."""
 
+_DROPPED_ARGUMENTS = {
+    "y": "Give batches of `(inputs, targets)`",
+    "sample_weight": "Give batches of `(inputs, targets, weights)`",
+    "class_weight": "With an array of `weights`, add `.map(lambda x, y: (x, y, weights[y]))`",
+}
+
 _REMEDY = 'keras.config.set_x64_mode("explicit_x64")'
 
 
@@ -23,6 +32,7 @@ class KerasAdapter(GeneratorDataAdapter):  # type: ignore[misc]
     """Keras's adapter of generators, with a length and with a new generator for each epoch.
 
     Keras's public `PyDataset` would not do: it asks for batches by index, and cannot end a stream.
+    Keras tells an adapter nothing, so this one looks into the `EpochIterator` that calls it.
     """
 
     def __init__(self, plan: Node) -> None:
@@ -31,8 +41,20 @@ class KerasAdapter(GeneratorDataAdapter):  # type: ignore[misc]
 
     @property
     def num_batches(self) -> int | None:
+        """Keras asks this first, with the arguments that it would otherwise drop in silence."""
+        caller = sys._getframe(1)
+        if caller.f_code is EpochIterator.__init__.__code__:
+            for name, remedy in _DROPPED_ARGUMENTS.items():
+                if caller.f_locals[name] is not None:
+                    raise InvalidArgumentError(
+                        f"Keras would ignore `{name}` for input from `to_keras`. {remedy}."
+                    )
         size = self._plan.size
         return None if size is None or size == INFINITE else int(size)
+
+    def on_epoch_begin(self) -> None:
+        """Keras would cut every epoch to the length of the first, so it must forget that."""
+        sys._getframe(1).f_locals["self"]._num_batches = self.num_batches
 
     def generator(self) -> PythonIterator[Any]:
         """One pass. A mere look is no epoch, so the order is the same for a model that is built."""
