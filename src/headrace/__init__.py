@@ -21,7 +21,7 @@ from headrace.dataset.statistics import bytes_produced_stats, latency_stats, set
 from headrace.formats.events import EventWriter
 from headrace.integrations.pytorch import TorchLoader
 from headrace.iterator import Iterator
-from headrace.ops.groups import Reducer
+from headrace.ops.reducer import Reducer
 from headrace.readers.images import ImageFolderDataset
 from headrace.readers.records import (
     FixedLengthRecordDataset,

@@ -47,3 +47,23 @@ def test_shard_refuses_an_unseeded_order():
     with pytest.raises(hr.FailedPreconditionError, match="has no seed"):
         list(hr.Dataset.range(2).flat_map(lambda _: unseeded).shard(2, 0))
     assert len(list(unseeded.shard(1, 0))) == 9
+
+
+def test_an_endless_repeat_outlasts_passes_that_are_empty_by_chance():
+    calls = iter(range(10**6))
+    sometimes = hr.Dataset.range(1).filter(lambda _: next(calls) % 7 == 0)
+    assert ints(sometimes.repeat().take(50)) == [0] * 50
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_an_endless_repeat_reports_an_input_that_has_run_dry(batched):
+    once = iter([1, 2])
+    endless = hr.Dataset.from_generator(lambda: once).repeat()
+    found = results(endless.batch(2).unbatch() if batched else endless)
+    assert found[:-1] == [1, 2]
+    assert isinstance(found[2], hr.FailedPreconditionError)
+    assert "no element in 100 passes" in str(found[2])
+
+
+def test_a_huge_repeat_of_nothing_ends_at_once():
+    assert list(hr.Dataset.range(0).map(abs).repeat(10**18)) == []

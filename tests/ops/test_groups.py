@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace.ops.groups import Reducer
+from headrace.ops.reducer import Reducer
 
 from conformance import operator
 from support import Spy, fail_at, ints, outcomes, results

@@ -9,8 +9,9 @@ import copy
 import dataclasses
 import sys
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Sequence
 from operator import attrgetter
+from sys import getrefcount
 from typing import Any
 
 import numpy as np
@@ -23,10 +24,11 @@ IMMUTABLE: frozenset[Any] = frozenset(
 )
 
 # Counted from inside `map`, where the interpreter's own stack holds no reference.
-_HELD_ONCE = next(map(sys.getrefcount, [object()]))
+_HELD_ONCE = next(map(getrefcount, [object()]))
 _SMALL_ARRAY = 16 * 1024
 """Copying an array of up to this size is quicker than finding out who else holds it."""
 
+_all_immutable = IMMUTABLE.issuperset
 _base = attrgetter("base")
 
 
@@ -35,29 +37,28 @@ def is_instance_of(value: Any, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def claim_each(values: Iterable[Any]) -> list[Any]:
-    """Returns the values of a container that the caller alone holds, copied where shared."""
-    counts = list(map(sys.getrefcount, values))
-    return [
-        value
-        if type(value) in IMMUTABLE
-        else _claim(value)
-        if count <= _HELD_ONCE
-        else clone(value)
-        for value, count in zip(values, counts, strict=True)
-    ]
+def claim_each(values: Sequence[Any]) -> list[Any]:
+    """Returns the values of a sequence that the caller alone holds, copied where shared."""
+    return list(map(_claim, map(getrefcount, values), values))
 
 
-def _claim(value: Any) -> Any:
+def _claim(references: int, value: Any) -> Any:
     kind = type(value)
+    if kind in IMMUTABLE:
+        return value
+    if references > _HELD_ONCE:
+        return clone(value)
+    if kind is dict:
+        for key in value:
+            if type(value[key]) not in IMMUTABLE:  # A variable for it would be one more reference.
+                value[key] = _claim(getrefcount(value[key]), value[key])
+        return value
     if kind is np.ndarray:
         if value.nbytes <= _SMALL_ARRAY and not value.dtype.hasobject:
             return value.copy()
         return value if _owns_its_memory(value) else clone(value)
     if kind is tuple or kind is list:
-        return kind(claim_each(value))
-    if kind is dict:
-        return dict(zip(value, claim_each(value.values()), strict=True))
+        return value if _all_immutable(map(type, value)) else kind(claim_each(value))
     return clone(value)
 
 
@@ -70,7 +71,7 @@ def _owns_its_memory(array: np.ndarray[Any, Any]) -> bool:
         type(array.base) is np.ndarray
         and array.base.flags.owndata
         and array.base.nbytes <= 2 * array.nbytes  # A small view would pin a large block.
-        and next(map(sys.getrefcount, map(_base, [array]))) <= _HELD_ONCE
+        and next(map(getrefcount, map(_base, [array]))) <= _HELD_ONCE
     )
 
 
@@ -79,16 +80,23 @@ def clone(value: Any) -> Any:
     kind = type(value)
     if kind in IMMUTABLE:
         return value
+    if kind is dict:
+        twin = value.copy()
+        for key, item in value.items():
+            if type(item) not in IMMUTABLE:
+                twin[key] = clone(item)
+        return twin
+    if kind is list or kind is tuple:
+        for item in value:
+            if type(item) not in IMMUTABLE:
+                return kind(map(clone, value))
+        return value[:]
     if isinstance(value, np.ndarray):
         array = np.array(value, order="C") if kind is np.memmap else value.copy()
-        if array.dtype == object and not IMMUTABLE.issuperset(map(type, array.flat)):
+        if array.dtype.kind == "O" and not _all_immutable(map(type, array.flat)):
             for index in np.ndindex(array.shape):
                 array[index] = clone(array[index])
         return array
-    if kind is list or kind is tuple:
-        return kind(map(clone, value))
-    if kind is dict:
-        return dict(zip(value, map(clone, value.values()), strict=True))
     if layout := Layout.of(value):
         return layout.build(map(clone, layout.values(value)))
     return _clone_object(value)

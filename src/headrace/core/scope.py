@@ -1,8 +1,9 @@
 """What a stage inherits from the stages downstream of it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from headrace.core.chunks import Failure
 from headrace.core.node import Node
 from headrace.core.recorder import Recorder
 from headrace.core.run import Run
@@ -29,6 +30,9 @@ class Scope(NamedTuple):
 
     recorders: tuple[Recorder, ...] = ()
     """One for each aggregator downstream."""
+
+    on_ignored: Callable[[Failure], None] | None = None
+    """Tells the nearest endless repeat downstream of each failure that a stage drops."""
 
     @staticmethod
     def start(plan: Node, epoch: int | None) -> "Scope":

@@ -4,15 +4,24 @@ import hashlib
 import os
 import threading
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+_GOLDEN = 0x9E3779B97F4A7C15
+_WORD = 2**64 - 1
+
+Words = TypeVar("Words", int, NDArray[np.uint64])
+"""An array, or a single int, which is spared NumPy's cost for each call."""
+
 _counting = threading.Lock()
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_MIX_1 = np.uint64(0xBF58476D1CE4E5B9)
-_MIX_2 = np.uint64(0x94D049BB133111EB)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_counting.acquire,
+        after_in_parent=_counting.release,
+        after_in_child=_counting.release,
+    )
 
 
 class Draw(NamedTuple):
@@ -44,13 +53,18 @@ class Randomness:
         self.iterations = draw.iteration + 1
 
 
-def _mix(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def _wrapped(words: Words) -> Words:
+    """Arrays wrap around by themselves."""
+    return words & _WORD if isinstance(words, int) else words
+
+
+def _mix(words: Words) -> Words:
     """SplitMix64's finalizer, in place: a bijection in which every bit affects every other."""
-    words ^= words >> np.uint64(30)
-    words *= _MIX_1
-    words ^= words >> np.uint64(27)
-    words *= _MIX_2
-    words ^= words >> np.uint64(31)
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+        words ^= words >> shift
+        words *= factor
+        words = _wrapped(words)
+    words ^= words >> 31
     return words
 
 
@@ -69,9 +83,9 @@ class Key(NamedTuple):
     def child(self, *parts: int | str | tuple[int, ...]) -> "Key":
         return Key.of(self.low, self.high, *parts)
 
-    def words(self, counters: NDArray[np.uint64]) -> NDArray[np.uint64]:
-        mixed = _mix(counters * _GOLDEN + np.uint64(self.low))
-        mixed ^= np.uint64(self.high)
+    def words(self, counters: Words) -> Words:
+        mixed = _mix(_wrapped(counters * _GOLDEN + self.low))
+        mixed ^= self.high
         return _mix(mixed)
 
     def generators(self, counters: NDArray[np.uint64]) -> Iterator["np.random.Generator"]:

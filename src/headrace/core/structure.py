@@ -46,11 +46,11 @@ class Layout(NamedTuple):
         kind: Any = self.kind
         if kind is tuple:
             return tuple(values)
+        if kind is dict:
+            return dict(zip(self.keys, values))  # noqa: B905 (The keyword doubles the cost.)
         if issubclass(kind, tuple):
             return kind._make(values)
         items = dict(zip(self.keys, values, strict=True))
-        if kind is dict:
-            return items
         if issubclass(kind, defaultdict):
             return kind(self.default_factory, items)
         try:

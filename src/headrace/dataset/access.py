@@ -18,6 +18,7 @@ from headrace.core.seeds import Randomness
 from headrace.dataset.base import DatasetBase, plan_of, wrap
 from headrace.dataset.materialized import Materialized, positions_of
 from headrace.ops import reindex
+from headrace.ops.access_rules import finite_size, indexable_size, refuse_changing_order
 from headrace.ops.concatenate import Concatenate
 from headrace.ops.draws import checked_weights
 from headrace.ops.extent import Skip, Take
@@ -101,7 +102,7 @@ class AccessMethods(DatasetBase):
             if isinstance(index, slice):
                 return self._sliced(index)
             if isinstance(index, list | range) or getattr(index, "ndim", 0) > 0:
-                positions = positions_of(index, reindex.indexable_size(self._indexed, "Indexing"))
+                positions = positions_of(index, indexable_size(self._indexed, "Indexing"))
                 return self._picked(reindex.Select, positions)
         handle = self._first_epoch
         if handle is None or handle._is_stale():
@@ -109,7 +110,7 @@ class AccessMethods(DatasetBase):
         return handle.get(index)
 
     def _sliced(self, span: slice) -> Dataset:
-        start, step, count = _bounds(span, reindex.indexable_size(self._indexed, "Slicing"))
+        start, step, count = _bounds(span, indexable_size(self._indexed, "Slicing"))
         if step == 1:
             return self._picked(_run, start, count)
         return self._picked(reindex.Slice, start, step, count)
@@ -145,7 +146,7 @@ class AccessMethods(DatasetBase):
         >>> list(hr.Dataset.from_list([*"abcde"]).global_shuffle(seed=0))
         ['e', 'a', 'd', 'c', 'b']
         """
-        reindex.finite_size(self._indexed, "`global_shuffle`")
+        finite_size(self._indexed, "`global_shuffle`")
         reshuffle = arguments.flag("reshuffle_each_iteration", reshuffle_each_iteration, True)
         seeds = Randomness(arguments.seed(seed))
         return self._reindexed(reindex.GlobalShuffle, seeds, reshuffle, name=name)
@@ -167,8 +168,8 @@ class AccessMethods(DatasetBase):
         >>> len(train), len(test), set(train) & set(test)
         (8, 2, set())
         """
-        spans = pairwise(_boundaries(fractions, reindex.finite_size(self._indexed, "`split`")))
-        reindex.refuse_changing_order(self._indexed)
+        spans = pairwise(_boundaries(fractions, finite_size(self._indexed, "`split`")))
+        refuse_changing_order(self._indexed)
         seed = arguments.integer("seed", seed)
         if arguments.flag("shuffle", shuffle):
             return tuple(self._reindexed(reindex.Split, seed, *span, name=name) for span in spans)
@@ -189,7 +190,7 @@ class AccessMethods(DatasetBase):
         >>> list(hr.Dataset.from_list([*"abc"]).sample(4, weights=[0, 1, 0], seed=0))
         ['b', 'b', 'b', 'b']
         """
-        size = reindex.finite_size(self._indexed, "`sample`")
+        size = finite_size(self._indexed, "`sample`")
         count = arguments.integer("num_samples", num_samples, 0, 2**64 - 1)
         checked = None if weights is None else checked_weights("weights", weights, size)
         replacement = arguments.flag("replacement", replacement)

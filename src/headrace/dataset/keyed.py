@@ -9,7 +9,8 @@ from headrace.core import arguments, codec
 from headrace.core.chunks import Chunk
 from headrace.core.errors import InvalidArgumentError
 from headrace.dataset.base import DatasetBase, PlanMaker, wrap
-from headrace.ops.groups import GroupByReducer, GroupByWindow, Reducer, ReduceWindows
+from headrace.ops.key_windows import GroupByWindow, ReduceWindows
+from headrace.ops.reducer import GroupByReducer, Reducer
 from headrace.ops.window import Members, Window
 
 if TYPE_CHECKING:

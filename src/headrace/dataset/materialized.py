@@ -22,9 +22,10 @@ from headrace.core.node import INFINITE, Node
 from headrace.core.scope import Scope
 from headrace.core.stage import Positions
 from headrace.dataset.base import wrap
-from headrace.ops.reindex import indexable_size
-from headrace.ops.sources import InMemory, row_reader
+from headrace.ops.access_rules import indexable_size
 from headrace.optimize import open_rewritten
+
+_CLOSED = "The materialized dataset was closed."
 
 
 def position_of(index: Any, size: int | float) -> int:
@@ -60,19 +61,20 @@ class Materialized:
     Threads may share it. It is also a map-style dataset, as PyTorch's `DataLoader` takes.
 
     >>> with hr.Dataset.range(10).map(lambda x: x * x).materialize() as squares:
-    ...     squares.size, squares.get(3)
-    (10, np.int64(9))
+    ...     squares.size, squares.get(3), squares.element_spec.dtype
+    (10, np.int64(9), dtype('int64'))
+    >>> squares.close()  # The `with` has done so already.
     """
 
     def __init__(self, plan: Node, epoch: int) -> None:
         self._size = indexable_size(plan, "Indexing")
+        self._reachable = min(self._size, 2**64)
         self._plan = plan
         self._epoch = epoch
         self._process = os.getpid()
         scope = Scope.start(plan, epoch)
         self._draws = list(scope.draws.items())
         self._stage = open_rewritten(plan, scope)
-        self._read_row = row_reader(plan.elements.lend()) if isinstance(plan, InMemory) else None
         self._finalizer = weakref.finalize(self, self._stage.close)
 
     @property
@@ -87,15 +89,30 @@ class Materialized:
 
     def get(self, index: int) -> Any:
         """Computes one element, or raises its exception. A negative index counts from the end."""
-        position = position_of(index, self._size)
-        if self._read_row and not self._stage.context.cancelled:
-            return self._read_row(position)
-        return self._rows(np.array([position], np.uint64))[0]
+        if type(index) is not int or not 0 <= index < self._reachable:
+            index = position_of(index, self._size)
+        stage = self._stage
+        try:
+            if stage.context.cancelled:
+                raise Cancelled
+            element = stage.cursor.get(index)
+        except Cancelled:
+            raise FailedPreconditionError(_CLOSED) from None
+        if type(element) is Failure:
+            raise element.error
+        return element
 
     __getitem__ = get
 
     def __getitems__(self, indices: Iterable[int]) -> list[Any]:
-        return self._rows(positions_of(indices, self._size))
+        try:
+            rows = self._stage.gather(positions_of(indices, self._size)).rows()
+        except Cancelled:
+            raise FailedPreconditionError(_CLOSED) from None
+        for row in rows:
+            if type(row) is Failure:
+                raise row.error
+        return rows
 
     def __iter__(self) -> Any:
         # Python would otherwise index until an IndexError, which may be a function's own.
@@ -126,13 +143,3 @@ class Materialized:
             if stage.seed != draw.seed:
                 return True
         return self._process != os.getpid()
-
-    def _rows(self, positions: Positions) -> list[Any]:
-        try:
-            rows = self._stage.gather(positions).rows()
-        except Cancelled:
-            raise FailedPreconditionError("The materialized dataset was closed.") from None
-        for row in rows:
-            if type(row) is Failure:
-                raise row.error
-        return rows

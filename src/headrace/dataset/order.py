@@ -12,11 +12,12 @@ from headrace.core.options import Options
 from headrace.core.seeds import Randomness
 from headrace.dataset.base import DatasetBase, wrap
 from headrace.dataset.results import UNKNOWN_CARDINALITY
-from headrace.ops.extent import Repeat, Shard, Skip, Take
+from headrace.ops.extent import Shard, Skip, Take
 from headrace.ops.indexable import on_indices
 from headrace.ops.indexed import for_sharding
 from headrace.ops.options import WithOptions
 from headrace.ops.prefetch import Prefetch
+from headrace.ops.repeat import Repeat
 from headrace.ops.shuffle import WHOLE_INPUT, Shuffle
 
 if TYPE_CHECKING:

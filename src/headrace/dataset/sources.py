@@ -21,6 +21,7 @@ from headrace.dataset.base import DatasetBase, plan_of, wrap
 from headrace.dataset.elements import executor_options, parallel_options
 from headrace.formats import files
 from headrace.ops import mixing, sources
+from headrace.ops.choose import Choose
 from headrace.ops.draws import checked_weights
 from headrace.ops.generator import Generator
 from headrace.ops.indexable import Indexable, Items
@@ -137,7 +138,9 @@ class SourceMethods(DatasetBase):
         >>> list(hr.Dataset.from_list([1, "two", None]))
         [1, 'two', None]
         """
-        if not isinstance(elements, Iterable) or isinstance(elements, str | bytes | Mapping):
+        if type(elements) is not list and (  # The usual case is spared the slow checks.
+            not isinstance(elements, Iterable) or isinstance(elements, str | bytes | Mapping)
+        ):
             raise InvalidArgumentError(f"`elements` must be a list, not {type(elements).__name__}.")
         return wrap(sources.InMemory(Rows(list(elements)), name=name))
 
@@ -249,7 +252,7 @@ class SourceMethods(DatasetBase):
         seeds = Randomness(arguments.seed(seed))
         if isinstance(weights, DatasetBase):
             choices = mixing.WeightedChoices(weights._plan, seeds, again, len(plans))
-            return wrap(mixing.Choose(plans, choices, stop, name=name))
+            return wrap(Choose(plans, choices, stop, name=name))
         given = np.ones(len(plans)) if weights is None else weights
         shares = checked_weights("weights", given, len(plans))
         plans = tuple(compress(plans, shares))
@@ -273,4 +276,4 @@ class SourceMethods(DatasetBase):
         """
         plans, choices = _plans(datasets), plan_of(choice_dataset, "`choice_dataset`")
         stop = arguments.flag("stop_on_empty_dataset", stop_on_empty_dataset)
-        return wrap(mixing.Choose(plans, choices, stop, name=name))
+        return wrap(Choose(plans, choices, stop, name=name))

@@ -14,7 +14,7 @@ from headrace.core.chunks.pool import Pool
 from headrace.core.components import declared_specs, is_exact
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.lazy import cached_property
-from headrace.core.node import INFINITE, Observe, Size, Unary, frozen
+from headrace.core.node import INFINITE, Calling, Observe, Size, frozen
 from headrace.core.padding import Padding
 from headrace.core.spec import batched
 from headrace.core.stage import Context, State, UnaryCursor
@@ -24,7 +24,7 @@ from headrace.ops.calls import call_each
 
 
 @frozen
-class BucketByLength(Unary):
+class BucketByLength(Calling):
     kind = "bucket_by_sequence_length"
 
     length_of: Callable[..., Any]
@@ -33,10 +33,6 @@ class BucketByLength(Unary):
     padding: Padding | None
     to_boundary: bool
     drop_remainder: bool
-
-    @property
-    def silent(self) -> bool:
-        return False
 
     @cached_property
     def size(self) -> Size:

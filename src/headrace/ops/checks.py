@@ -3,13 +3,14 @@
 from contextlib import suppress
 from typing import Any
 
-from headrace.core.chunks import EMPTY, END, Array, Chunk, Failure, Marker, Struct, failed
+from headrace.core.chunks import END, Array, Chunk, Marker, Struct
 from headrace.core.errors import FailedPreconditionError, InvalidArgumentError
 from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Observe, OneToOne, Size, Unary, frozen
 from headrace.core.spec import check_value
 from headrace.core.stage import Context, Positions, UnaryCursor
 from headrace.ops.calls import Locate
+from headrace.ops.outcomes import from_ending
 from headrace.ops.sieve import SieveCursor
 
 
@@ -84,8 +85,7 @@ class _AssertCardinalityCursor(UnaryCursor[AssertCardinality]):
         count = int(min(count, self.node.count - self.input.position))
         if count > 0 and (chunk := self.input.pull(count)).length:
             return chunk
-        ending = self._finish()
-        return failed(ending) if isinstance(ending, Failure) else EMPTY
+        return from_ending(self._finish())
 
     def step(self) -> Any:
         if self.input.position < self.node.count and (element := self.input.next()) is not END:

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.chunks import END, Indices
+from headrace.core.chunks import Indices
 from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Node, Observe, Size, frozen
 from headrace.core.stage import Context, Positions, Stage
 from headrace.ops.chain import ChainCursor
-from headrace.ops.merging import merged_spec, sharing
+from headrace.ops.merging import Combination, merged_spec
 
 
 @frozen
-class Concatenate(Node):
+class Concatenate(Combination):
     kind = "concatenate"
 
     parts: tuple[Node, ...]
@@ -38,34 +38,14 @@ class Concatenate(Node):
         sizes: list[Any] = [part.size for part in self.parts]
         return INFINITE if INFINITE in sizes else None if None in sizes else sum(sizes)
 
-    @cached_property
-    def silent(self) -> bool:
-        return all(part.silent for part in self.parts)
-
-    @cached_property
-    def random_access(self) -> bool:
-        return all(part.random_access for part in self.parts)
-
-    @cached_property
-    def starts(self) -> Positions:
-        """For random access: the first position of each part that a position can reach."""
-        sizes: list[Any] = [part.size for part in self.parts[:-1]]
-        reachable = takewhile(lambda start: start < 2**64, accumulate(sizes, initial=0))
-        return np.array(list(reachable), np.uint64)
-
     def spec(self, observe: Observe) -> Any:
         return merged_spec(self.parts, observe)
-
-    def arguments(self) -> dict[str, Any]:
-        return {"datasets": sharing(self.parts)}
 
     def open(self, context: Context) -> "_ConcatenateCursor":
         return _ConcatenateCursor(self, context, kept_open=len(self.parts))
 
 
 class _ConcatenateCursor(ChainCursor[Concatenate]):
-    steps = True
-
     def open_part(self, number: int) -> Stage:
         return self.context.open(self.node.parts[number], role=number)
 
@@ -73,18 +53,19 @@ class _ConcatenateCursor(ChainCursor[Concatenate]):
         return self.part + 1 < len(self.node.parts)
 
     def place(self, position: int) -> tuple[int, int]:
-        starts = self.node.starts.tolist()
-        part = bisect_right(starts, position) - 1
-        return part, position - starts[part]
+        part = bisect_right(self._starts, position) - 1
+        return part, position - self._starts[part]
 
     def places(self, positions: Positions) -> tuple[Indices, Positions]:
-        parts = self.node.starts.searchsorted(positions, side="right") - 1
-        return parts, positions - self.node.starts[parts]
+        parts = self._start_array.searchsorted(positions, side="right") - 1
+        return parts, positions - self._start_array[parts]
 
-    def step(self) -> Any:
-        while (element := self.input.next()) is END and self.has_next_part():
-            self._begin_part(self.part + 1)
-        return element
+    @cached_property
+    def _starts(self) -> list[int]:
+        """For random access: the first position of each part that a position can reach."""
+        sizes: list[Any] = [part.size for part in self.node.parts[:-1]]
+        return list(takewhile(lambda start: start < 2**64, accumulate(sizes, initial=0)))
 
-    def rewind(self, count: int) -> bool:
-        return count <= self.input.position and self.input.rewind(count)
+    @cached_property
+    def _start_array(self) -> Positions:
+        return np.array(self._starts, np.uint64)

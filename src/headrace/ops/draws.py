@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.core.errors import InvalidArgumentError
-from headrace.core.seeds import Key, counters
+from headrace.core.seeds import Key, Words, counters
 from headrace.core.stage import Positions
 
 Floats = NDArray[np.float64]
@@ -39,9 +39,9 @@ def running_totals(weights: Floats) -> Floats:
     return np.cumsum(weights / weights.max())
 
 
-def fractions(key: Key, positions: Positions) -> Floats:
+def fractions(key: Key, positions: Words) -> Any:
     """Uniform numbers, strictly between 0 and 1."""
-    return ((key.words(positions) >> np.uint64(12)) + 0.5) * 2.0**-52
+    return ((key.words(positions) >> 12) + 0.5) * 2.0**-52
 
 
 def weighted(totals: Floats, uniform: Any) -> Any:
@@ -49,12 +49,14 @@ def weighted(totals: Floats, uniform: Any) -> Any:
     return totals.searchsorted(uniform * totals[-1])
 
 
-def below(key: Key, size: int, positions: Positions) -> Positions:
+def below(key: Key, size: int, positions: Words) -> Words:
     """Uniform integers below `size`."""
     words = key.words(positions)
     # The lowest words would give some remainders one chance too many, so they are drawn again.
-    unfair = words < 2**64 % size
-    words %= np.uint64(size)
+    unfair: Any = words < 2**64 % size
+    if isinstance(words, int):
+        return below(key.child("again"), size, positions) if unfair else words % size
+    words %= size
     if unfair.any():
         words[unfair] = below(key.child("again"), size, positions[unfair])
     return words

@@ -46,8 +46,12 @@ class _EnumerateCursor(UnaryCursor[Enumerate]):
         return self._numbered(chunk, counters(start, chunk.length))
 
     def step(self) -> Any:
-        position = self.input.position
-        element = self.input.next()
+        return self._paired(self.input.position, self.input.next())
+
+    def get(self, position: int) -> Any:
+        return self._paired(position, self.input.get(position))
+
+    def _paired(self, position: int, element: Any) -> Any:
         if isinstance(element, Marker):
             return element
         try:

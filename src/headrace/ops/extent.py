@@ -1,7 +1,7 @@
-"""`take`, `skip`, `shard` and `repeat`: which of the input's elements come out, and how often."""
+"""`take`, `skip` and `shard`: keep some of the input's elements, by their position."""
 
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from headrace.core.lazy import cached_property
 from headrace.core.meter import REQUEST_ELEMENTS
 from headrace.core.node import INFINITE, Node, Numbering, Size, Unary, frozen
 from headrace.core.stage import Context, Cursor, Positions, Stage, State, UnaryCursor
-from headrace.ops.chain import ChainCursor
 from headrace.ops.reindex import RoutedCursor, strided
 
 
@@ -20,6 +19,9 @@ class Extent(Unary):
     @cached_property
     def random_access(self) -> bool:
         return self.input.random_access
+
+
+_E = TypeVar("_E", bound=Extent)
 
 
 @frozen
@@ -42,7 +44,14 @@ class Take(Extent):
         return _TakeCursor(self, context)
 
 
-class _TakeCursor(UnaryCursor[Take]):
+class _RunCursor(UnaryCursor[_E]):
+    """Passes on a run of consecutive elements."""
+
+    def last_origin(self, record: bytes | None) -> str | None:
+        return self.input.last_origin(record)
+
+
+class _TakeCursor(_RunCursor[Take]):
     steps = True
 
     def pull(self, count: int) -> Chunk:
@@ -52,8 +61,8 @@ class _TakeCursor(UnaryCursor[Take]):
     def step(self) -> Any:
         return self.input.next() if self.input.position < self.node.count else END
 
-    def last_origin(self, record: bytes | None) -> str | None:
-        return self.input.last_origin(record)
+    def get(self, position: int) -> Any:
+        return self.input.get(position)
 
     def rewind(self, count: int) -> bool:
         return self.input.rewind(count)
@@ -86,7 +95,7 @@ class Skip(Extent):
         return _SkipCursor(self, context)
 
 
-class _SkipCursor(UnaryCursor[Skip]):
+class _SkipCursor(_RunCursor[Skip]):
     def __init__(self, node: Skip, context: Context) -> None:
         super().__init__(node, context)
         self._placed = not node.random_access or not node.size
@@ -102,7 +111,17 @@ class _SkipCursor(UnaryCursor[Skip]):
                 return chunk
             if (lost := _with_reader_failures(chunk, range(0))).length:
                 return lost
+        self.steps = True
         return self.input.pull(count)
+
+    def step(self) -> Any:
+        return self.input.next()
+
+    def get(self, position: int) -> Any:
+        return self.input.get(strided(self.node.input, int(self.node.count), 1, position))
+
+    def rewind(self, count: int) -> bool:
+        return self.input.position - count >= self.node.count and self.input.rewind(count)
 
     def gather(self, positions: Positions) -> Chunk:
         return self.input.gather(strided(self.node.input, int(self.node.count), 1, positions))
@@ -184,55 +203,3 @@ class _StreamShardCursor(Cursor[Shard]):
                 return chunk
             if (kept := _with_reader_failures(chunk, range(first, chunk.length, shards))).length:
                 return kept
-
-
-@frozen
-class Repeat(Extent):
-    kind = "repeat"
-
-    count: int | float
-
-    @cached_property
-    def size(self) -> Size:
-        size = self.input.size
-        if self.count == 0 or size == 0:
-            return 0
-        # Even input of unknown size is taken to have an element, as tf.data takes it.
-        return INFINITE if self.count == INFINITE else None if size is None else size * self.count
-
-    def arguments(self) -> dict[str, Any]:
-        return {"count": self.count}
-
-    def open(self, context: Context) -> Cursor[Any]:
-        if self.random_access and self.silent and not self.input.random_stages:
-            # Every pass is the same, so a request may span any number of them.
-            source = context.open(self.input)
-            return RoutedCursor(self, context, source, lambda at: self.places(at)[1])
-        return _RepeatCursor(self, context, kept_open=2)
-
-    def places(self, positions: Positions) -> tuple[Positions, Positions]:
-        """For random access: the pass of each position, and the position within that pass."""
-        size: Any = self.input.size
-        if size >= 2**64:
-            return np.zeros_like(positions), positions
-        return np.divmod(positions, np.uint64(size))
-
-
-class _RepeatCursor(ChainCursor[Repeat]):
-    def open_part(self, number: int) -> Stage:
-        return self.context.open(self.node.input, scope=self.context.scope.for_pass(number))
-
-    def has_next_part(self) -> bool:
-        if self.node.count == INFINITE:
-            return self.input.position > 0  # An empty pass would make it spin.
-        return self.part + 1 < self.node.count
-
-    def place(self, position: int) -> tuple[int, int]:
-        size: Any = self.node.input.size
-        return (0, position) if size in (0, INFINITE) else divmod(position, size)
-
-    def places(self, positions: Positions) -> tuple[Positions, Positions]:
-        return self.node.places(positions)
-
-    def pull(self, count: int) -> Chunk:
-        return super().pull(count) if self.part < self.node.count else EMPTY

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.chunks import Chunk, Failure, concat, failed
-from headrace.core.node import Node, Observe, Unary, frozen
+from headrace.core.chunks import EMPTY, END, Chunk, Failure, Marker, Rows, concat, failed
+from headrace.core.node import Calling, Node, Observe, frozen
 from headrace.core.seeds import Randomness
 from headrace.core.stage import Context, State, UnaryCursor
 from headrace.ops.lanes import Lane, LaneOpener
@@ -30,7 +30,7 @@ MAX_CYCLE_LENGTH = 2**20
 
 
 @frozen
-class Interleave(Unary):
+class Interleave(Calling):
     kind = "interleave"
 
     make_plan: Callable[[Any], Node]
@@ -42,10 +42,6 @@ class Interleave(Unary):
     prefetch_input_elements: int | None = None
     seeds: Randomness = field(default_factory=lambda: Randomness(None), kw_only=True)
     """Counts epochs, and keeps a seed, for the random stages of the inner datasets."""
-
-    @property
-    def silent(self) -> bool:
-        return False
 
     @property
     def randomness(self) -> Randomness | None:
@@ -70,6 +66,8 @@ class FlatMap(Interleave):
 
 
 class _InterleaveCursor(UnaryCursor[Interleave]):
+    steps = True
+
     def __init__(self, node: Interleave, context: Context) -> None:
         scope, workers = context.scope, node.parallelism
         if workers is not None:
@@ -88,7 +86,7 @@ class _InterleaveCursor(UnaryCursor[Interleave]):
             opening = Team(Lookahead(context, workers, node.cycle_length, extra))
             self._early = ReadAhead(context, self.input, opening, self._opener.open_each)
         self._ordered = scope.run.keeps_order(node.deterministic)
-        self._upcoming: deque[Lane | Failure] = deque()
+        self._upcoming: deque[Lane | Marker] = deque()
         # The slots in visiting order, the current one first. One that no input fills is dropped.
         self._cycle: deque[Lane | None] = deque([None] * node.cycle_length)
         self._taken = 0  # From the current slot, in this visit.
@@ -97,49 +95,80 @@ class _InterleaveCursor(UnaryCursor[Interleave]):
 
     def pull(self, count: int) -> Chunk:
         pieces: list[Chunk] = []
-        while count > 0 and self._cycle:
-            if pieces and not self._can_go_on():
-                break
-            piece = self._whole_rounds(count) or self._visit(count)
-            if piece:
+        visits_due = 0  # Trying for whole rounds looks at every slot, so a miss costs a round.
+        while count > 0 and self._cycle and (not pieces or self._can_go_on(pieces[-1])):
+            piece = None
+            if not visits_due:
+                piece = self._whole_rounds(count)
+                visits_due = 0 if piece else len(self._cycle)
+            if piece is None:
+                piece = self._visit(count)
+                visits_due -= 1
+            if piece.length:
                 pieces.append(piece)
                 count -= piece.length
         return concat(pieces)
 
-    def _can_go_on(self) -> bool:
-        """Whether to add to a request. A lone slot's chunks are best passed on uncopied."""
-        if self.node.cycle_length == 1:
+    def step(self) -> Any:
+        while cycle := self._cycle:
+            if not self._ordered:
+                self._turn_to_a_ready_slot()
+            if lane := cycle[0]:
+                if (element := lane.stage.next()) is not END:
+                    self._note_taken(lane, 1)
+                    return element
+                self._note_taken(lane, 0)
+            elif failure := self._fill_slot():
+                return failure
+        return END
+
+    def last_origin(self, record: bytes | None) -> str | None:
+        lane = self._cycle[0 if self._taken else -1]
+        return lane.stage.last_origin(record) if lane else None
+
+    def _can_go_on(self, latest: Chunk) -> bool:
+        """Whether to add to a request. A lone slot's columns are best passed on uncopied."""
+        if self.node.cycle_length == 1 and (type(latest) is not Rows or self.node.silent):
             return False
         lane = self._cycle[0]
         return self._early is None or (lane.stage if lane else self._early).ready()
 
-    def _visit(self, count: int) -> Chunk | None:
-        if not self._ordered and not self._taken:
+    def _visit(self, count: int) -> Chunk:
+        if not self._ordered:
             self._turn_to_a_ready_slot()
-        lane = self._cycle[0]
-        if lane is None:
-            arrival = self._next_arrival()
-            if arrival is None:
-                self._cycle.popleft()
-                return None
-            if isinstance(arrival, Failure):
-                self._run = 0
-                return failed(arrival)
-            self._cycle[0] = arrival
-            return None
-        alone = len(self._cycle) == 1
-        piece = lane.stage.pull(
-            count if alone else min(count, self.node.block_length - self._taken)
-        )
-        self._taken += piece.length
-        self._run = self._run + piece.length if alone and piece.length else 0
-        if not piece.length:
-            self.context.close(lane.stage)
-            self._cycle[0] = None
-        if alone or not piece.length or self._taken == self.node.block_length:
-            self._taken = 0
-            self._cycle.rotate(-1)
+        if not (lane := self._cycle[0]):
+            failure = self._fill_slot()
+            return failed(failure) if failure else EMPTY
+        if len(self._cycle) > 1:
+            count = min(count, self.node.block_length - self._taken)
+        piece = lane.stage.pull(count)
+        self._note_taken(lane, piece.length)
         return piece
+
+    def _fill_slot(self) -> Failure | None:
+        """Puts the next dataset in the current slot, or drops the slot if there is none."""
+        arrival = self._next_arrival()
+        if isinstance(arrival, Lane):
+            self._cycle[0] = arrival
+        elif isinstance(arrival, Failure):
+            return arrival
+        else:
+            self._cycle.popleft()
+        return None
+
+    def _note_taken(self, lane: Lane, count: int) -> None:
+        """Moves on after a whole block, or if the lane has given nothing and so has ended."""
+        cycle = self._cycle
+        if not count:
+            self._opener.close(lane)
+            cycle[0] = None
+        if len(cycle) == 1:
+            self._taken, self._run = 0, count and self._run + count
+            return
+        self._taken += count
+        if not count or self._taken == self.node.block_length:
+            self._taken = 0
+            cycle.rotate(-1)
 
     def _whole_rounds(self, count: int) -> Chunk | None:
         """Goes round the whole cycle as often as it can, with one request to each slot."""
@@ -154,7 +183,6 @@ class _InterleaveCursor(UnaryCursor[Interleave]):
             rounds = min(rounds, stage.available(rounds * block) // block)
             if not rounds:
                 return None
-        self._run = 0
         order = np.arange(slots * rounds * block).reshape(slots, rounds, block).swapaxes(0, 1)
         return concat([stage.fill(rounds * block) for stage in stages]).take(order.ravel())
 
@@ -163,17 +191,17 @@ class _InterleaveCursor(UnaryCursor[Interleave]):
             ready = (lane is None or lane.stage.ready() for lane in self._cycle)
             return next((index for index, found in enumerate(ready) if found), None)
 
-        self._cycle.rotate(-self._opener.wait_for(first_ready))
+        if not self._taken:
+            self._cycle.rotate(-self._opener.wait_for(first_ready))
 
-    def _next_arrival(self) -> Lane | Failure | None:
-        if not self._upcoming:
-            if self._early:
-                chunk = self._early.pull(1)
-            else:
-                # Only a silent input may be read before a slot needs it, and its stage does that.
-                chunk = self._opener.open_each(self.input.pull(1), self.input.position - 1)
-            self._upcoming.extend(chunk.rows())
-        return self._upcoming.popleft() if self._upcoming else None
+    def _next_arrival(self) -> Lane | Marker:
+        if self._upcoming:
+            return self._upcoming.popleft()
+        if self._early is None:
+            # Only a silent input may be read before a slot needs it, and its stage does that.
+            return self._opener.open_next()
+        self._upcoming.extend(self._early.pull(1).rows())
+        return self._upcoming.popleft() if self._upcoming else END
 
     def rewind(self, count: int) -> bool:
         lane = self._cycle[0] if 0 < count <= self._run else None
@@ -186,10 +214,10 @@ class _InterleaveCursor(UnaryCursor[Interleave]):
         if self._early:
             self._early.start()
         elif self.node.silent and not any(self._cycle) and not self._upcoming:
-            if (first := self._next_arrival()) is not None:
+            if (first := self._next_arrival()) is not END:
                 self._upcoming.append(first)
             if isinstance(first, Lane):
-                first.stage.cursor.prepare()
+                first.prepare()
 
     @contextmanager
     def paused(self) -> Iterator[Sequence[Chunk]]:

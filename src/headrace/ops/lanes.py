@@ -4,16 +4,17 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from headrace.core.chunks import Chunk, Failure, Rows, with_failures
+from headrace.core.chunks import Chunk, Marker
 from headrace.core.errors import Cancelled, FailedPreconditionError
 from headrace.core.fingerprint import fingerprint
-from headrace.core.node import Node, OneToOne, frozen
+from headrace.core.node import Calling, Node, OneToOne, frozen
 from headrace.core.ownership import clone
 from headrace.core.scope import Scope
 from headrace.core.stage import Context, Stage, State
 from headrace.ops.extent import refuse_unseeded_order
+from headrace.ops.listed import Listed
+from headrace.ops.outcomes import from_outcomes
+from headrace.ops.sources import InMemory
 from headrace.runtime.background import BackgroundCursor
 from headrace.runtime.readahead import ReadAhead
 from headrace.runtime.team import Team
@@ -22,13 +23,17 @@ from headrace.runtime.team import Team
 class Lane(NamedTuple):
     """One open inner dataset."""
 
-    stage: Stage
+    stage: Stage | Listed
     plan: Node
     """As the user's function made it, before any rewrite."""
 
     position: int
     element: tuple[Any, ...]
     """The input that it was made from, or nothing if that can be fetched again by `position`."""
+
+    def prepare(self) -> None:
+        if isinstance(self.stage, Stage):
+            self.stage.cursor.prepare()
 
     def state(self) -> State:
         return {
@@ -40,7 +45,7 @@ class Lane(NamedTuple):
 
 
 @frozen
-class _Buffered(OneToOne):
+class _Buffered(Calling, OneToOne):
     """Runs an inner dataset ahead, on threads that it shares with the other ones."""
 
     kind = "interleave buffer"
@@ -48,10 +53,6 @@ class _Buffered(OneToOne):
     internal = True
 
     team: Team
-
-    @property
-    def silent(self) -> bool:
-        return False
 
     def open(self, context: Context) -> BackgroundCursor["_Buffered"]:
         cursor = BackgroundCursor(self, context)
@@ -73,31 +74,26 @@ class LaneOpener:
         self._source = source
         self._make_plan = make_plan
         self._refetches = source.node.silent and source.node.random_access
+        self._numbering = context.node.numbering
         self._team = team
+
+    def open_next(self) -> Lane | Marker:
+        """Gives a `Lane` or a failure for the source's next element, or `END`."""
+        source = self._source
+        return self._arrival(source.next(), source.position - 1, source.last_origin, None)
 
     def open_each(self, chunk: Chunk, start: int) -> Chunk:
         """Gives a `Lane` or a failure for each element. Threads may call it at once."""
-        lanes: list[Lane] = []
-        failures: dict[int, Failure] = {}
-        for slot, element in enumerate(chunk.rows()):
-            if self._context.cancelled:
-                raise Cancelled
-            if isinstance(element, Failure):
-                failures[slot] = element
-                continue
-            try:
-                lane = self._open(element, start + slot)
-            except Exception as error:
-                failures[slot] = self._context.failure(error, start + slot, chunk.origin(slot))
-            else:
-                if self._team:
-                    lane.stage.cursor.prepare()
-                lanes.append(lane)
-        return with_failures(Rows(lanes), failures)
+        rows = enumerate(chunk.rows())
+        return from_outcomes([self._arrival(row, start + at, chunk.origin, at) for at, row in rows])
+
+    def close(self, lane: Lane) -> None:
+        if isinstance(lane.stage, Stage):
+            self._context.close(lane.stage)
 
     def reopen(self, state: State) -> Lane:
         position = state["position"]
-        (element,) = state["element"] or self._source.gather(np.array([position], np.uint64)).rows()
+        (element,) = state["element"] or [self._source.get(position)]
         lane = self._open(element, position)
         if fingerprint(lane.plan) != state["plan"]:
             raise FailedPreconditionError(
@@ -119,17 +115,36 @@ class LaneOpener:
             self._team.pace.starved_seconds += perf_counter() - start
             return find() or 0
 
+    def _arrival(
+        self, element: Any, position: int, origin: Callable[[Any], str | None], place: Any
+    ) -> Lane | Marker:
+        if self._context.cancelled:
+            raise Cancelled
+        if isinstance(element, Marker):
+            return element
+        try:
+            lane = self._open(element, position)
+        except Exception as error:
+            return self._context.failure(error, position, origin(place))
+        if self._team:
+            lane.prepare()
+        return lane
+
     def _open(self, element: Any, position: int) -> Lane:
         kept = () if self._refetches else (clone(element),)
-        node, scope = self._context.node, self._scope
+        context, scope = self._context, self._scope
+        node = context.node
         plan = node.site.make_plan(self._make_plan, element)
+        if isinstance(plan, InMemory):
+            meter = context.meter.input("inner", plan, scope.interleave_depth)
+            return Lane(Listed(plan.elements, meter), plan, position, kept)
         if scope.shard:
             refuse_unseeded_order(plan, scope.shard)
         if node.randomness:
-            stride, offset = node.numbering
+            stride, offset = self._numbering
             scope = scope.for_inner(plan, node.randomness, position * stride + offset)
         running = scope.run.rewrite(plan) if plan.inputs else plan
         # A reader fetches its next block by itself, and that leaves nothing to be saved.
         if self._team and not plan.silent:
             running = _Buffered(running, self._team, site=node.site)
-        return Lane(self._context.open(running, "inner", scope), plan, position, kept)
+        return Lane(context.open(running, "inner", scope), plan, position, kept)

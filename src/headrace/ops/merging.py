@@ -7,14 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.core.chunks import Array, Chunk, Indices, Ownership, Rows, Struct, concat
-from headrace.core.node import Node, Observe
+from headrace.core.lazy import cached_property
+from headrace.core.node import Node, Observe, frozen
 from headrace.core.spec import common_specs
 from headrace.core.stage import Stage
 
 Slots = NDArray[np.intp]
 
 # Above this size, an object for each element costs less than one more copy of its data.
-_LARGE_ELEMENT = 32 * 1024
+LARGE_ELEMENT = 32 * 1024
 
 
 def has_large_arrays(chunk: Chunk) -> bool:
@@ -23,7 +24,7 @@ def has_large_arrays(chunk: Chunk) -> bool:
     return (
         isinstance(chunk, Array)
         and chunk.array.dtype.kind in "biufc"
-        and chunk.array.nbytes > _LARGE_ELEMENT * chunk.length
+        and chunk.array.nbytes > LARGE_ELEMENT * chunk.length
     )
 
 
@@ -87,10 +88,22 @@ class Taken:
         return True
 
 
-def sharing(inputs: Sequence[Node]) -> list[int]:
-    """Which inputs are one and the same. A walk of the plan meets each once, so it cannot tell."""
-    numbers: dict[Node, int] = {}
-    return [numbers.setdefault(node, len(numbers)) for node in inputs]
+@frozen
+class Combination(Node):
+    """A stage with several inputs, which is silent or has random access if they all do."""
+
+    @cached_property
+    def silent(self) -> bool:
+        return all(node.silent for node in self.inputs)
+
+    @cached_property
+    def random_access(self) -> bool:
+        return all(node.random_access for node in self.inputs)
+
+    def arguments(self) -> dict[str, Any]:
+        """Which inputs are one and the same. A walk of the plan meets each once, so cannot tell."""
+        numbers: dict[Node, int] = {}
+        return {"datasets": [numbers.setdefault(node, len(numbers)) for node in self.inputs]}
 
 
 def merged_spec(inputs: Sequence[Node], observe: Observe) -> Any:

@@ -4,19 +4,16 @@ Orders are part of the stored format: a checkpoint holds only a position in one.
 """
 
 from math import isqrt
-from typing import TypeVar
 
 import numpy as np
 
-from headrace.core.seeds import Key, counters
+from headrace.core.seeds import Key, Words, counters
 from headrace.core.stage import Positions
 
 _MOST_TABULATED = 4096
 _ROUNDS = 6
 _FEW = 12  # Up to here, Python's integers beat NumPy's cost per call.
 _WORD = 2**64 - 1
-
-_P = TypeVar("_P", int, Positions)
 
 
 class Permutation:
@@ -38,7 +35,9 @@ class Permutation:
             self._columns = -(-size // self._rows)
             self._round_keys = key.words(counters(0, _ROUNDS)).tolist()
 
-    def __call__(self, positions: Positions) -> Positions:
+    def __call__(self, positions: Words) -> Words:
+        if isinstance(positions, int):
+            return self._walk(positions) if self._table is None else self._table.item(positions)
         if self._table is not None:
             return self._table.take(positions.view(np.int64))
         if len(positions) <= _FEW:
@@ -53,7 +52,7 @@ class Permutation:
             pass
         return position
 
-    def _network(self, position: _P) -> _P:
+    def _network(self, position: Words) -> Words:
         rows, columns = self._rows, self._columns
         row = position // columns
         column = position - row * columns

@@ -9,10 +9,12 @@ from headrace.core.chunks import Chunk
 from headrace.core.errors import InvalidArgumentError, noted
 from headrace.core.meter import REQUEST_ELEMENTS
 from headrace.core.node import INFINITE, Node, Unary, frozen
-from headrace.core.ownership import clone
+from headrace.core.ownership import IMMUTABLE, clone
 from headrace.core.spec import Spec, check_value, dtype_name
 from headrace.core.stage import Stage
 from headrace.core.structure import Layout, describe
+
+_NUMBERS = frozenset(kind for kind in IMMUTABLE if np.dtype(kind).kind in "biufc")
 
 
 class StateRules:
@@ -22,10 +24,13 @@ class StateRules:
     Python state is free. `specs`, if not None, binds the structure, dtypes and shapes.
     """
 
+    __slots__ = ("_specs", "initial")
+
     def __init__(self, initial: Any, specs: Any = None) -> None:
         self.initial = clone(initial)
         self._specs = specs
-        self.check(initial)
+        if specs is not None:
+            self.check(initial)
 
     def start(self) -> Any:
         """A copy of the initial state, for one run."""
@@ -48,7 +53,7 @@ def _is_bound(initial: Any) -> bool:
 
 
 def _check_against(initial: Any, state: Any, path: str) -> None:
-    if not _is_bound(initial):
+    if (type(state) is type(initial) and type(state) in _NUMBERS) or not _is_bound(initial):
         return
     layout = Layout.of(initial)
     if layout is None:

@@ -10,65 +10,38 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.chunks import Chunk
-from headrace.core.errors import FailedPreconditionError, InvalidArgumentError, OutOfRangeError
+from headrace.core.chunks import END, Chunk
+from headrace.core.errors import OutOfRangeError
 from headrace.core.lazy import cached_property
-from headrace.core.node import INFINITE, Node, Size, Unary, frozen
+from headrace.core.node import Node, SameSize, Size, frozen
 from headrace.core.scope import Scope
-from headrace.core.seeds import Key, Randomness, counters
+from headrace.core.seeds import Key, counters
 from headrace.core.stage import Context, IndexedCursor, Positions, Stage
 from headrace.ops import draws
+from headrace.ops.access_rules import finite_size
 from headrace.ops.permutation import Permutation
+from headrace.ops.random_order import RandomOrder
 
-Route = Callable[[Positions], Positions]
-"""Gives, for positions in a stage's output, those in its input."""
+Route = Callable[[Any], Any]
+"""Gives, for an array of positions in a stage's output or for one int, those in its input."""
 
+_NO_POSITIONS = counters(0, 0)
 _ROUTED_AHEAD = 1024
 _GATHER_SECONDS = 0.01
 
 
-def indexable_size(plan: Node, action: str) -> int | float:
-    """The size of a random-access plan. For any other, the error names the stage in the way."""
-    if plan.random_access:
-        assert plan.size is not None
-        return plan.size
-    while blocked := [source for source in plan.inputs if not source.random_access]:
-        plan = blocked[0]
-    advice = "Use `global_shuffle` in its place." if plan.kind == "shuffle" else ""
-    if advice and plan.inputs[0].kind == "list_files":
-        advice = "Give `list_files` `shuffle=False`, or give a reader the pattern itself."
-    raise FailedPreconditionError(
-        f"{action} needs random access, but stage {plan} can only be read in order. "
-        + (advice or ("Move that stage later." if plan.inputs else "Iterate over it instead."))
-    )
-
-
-def finite_size(plan: Node, action: str) -> int:
-    """As `indexable_size`, for a plan of which every position can be reached."""
-    size = indexable_size(plan, action)
-    if size == INFINITE:
-        raise InvalidArgumentError(f"{action} needs a finite dataset. Put it before `repeat`.")
-    if size >= 2**64:
-        raise InvalidArgumentError(f"{action} takes up to 2**64 - 1 elements, not {size}.")
-    return int(size)
-
-
-def strided(source: Node, start: int, step: int, positions: Positions) -> Positions:
-    """`start + step * positions`, which are positions in `source`."""
+def strided(source: Node, start: int, step: int, positions: Any) -> Any:
+    """The `Route` to `start + step * positions`, which are positions in `source`."""
     size: Any = source.size
-    if size > 2**64 and (last := start + max(step, 0) * int(positions.max())) >= 2**64:
-        raise OutOfRangeError(f"Position {last} of stage {source} is beyond 2**64 - 1.")
+    one = type(positions) is int
+    if size > 2**64:
+        last = start + max(step, 0) * (positions if one else int(positions.max()))
+        if last >= 2**64:
+            raise OutOfRangeError(f"Position {last} of stage {source} is beyond 2**64 - 1.")
+    if one:
+        return start + step * positions
     # Arithmetic modulo 2**64 is exact for a negative step too.
     return positions * np.uint64(step % 2**64) + np.uint64(start)
-
-
-def refuse_changing_order(plan: Node) -> None:
-    for node in plan.walk():
-        if getattr(node, "reshuffle", False):
-            raise FailedPreconditionError(
-                f"`split` needs the same order in every epoch, or its parts would overlap, but "
-                f"stage {node} draws a new one each time. Split before that stage."
-            )
 
 
 class RoutedCursor(IndexedCursor[Any]):
@@ -78,13 +51,14 @@ class RoutedCursor(IndexedCursor[Any]):
         super().__init__(node, context)
         self.input = source
         self._route = route
-        self._routed = counters(0, 0)
+        self._routed = _NO_POSITIONS
         self._routed_from = 0
         self._parallel_input: bool | None = None
 
     def pull(self, count: int) -> Chunk:
         if self._parallel_input is None:
             self._parallel_input = any(node.parallel for node in self.input.node.walk())
+            self.steps = not self._parallel_input
         if self._parallel_input:
             # A parallel stage can spread only what it is asked for at once.
             meter = self.context.meter
@@ -92,14 +66,26 @@ class RoutedCursor(IndexedCursor[Any]):
             count = max(count, min(max(quick, 4 * meter.most_threads()), meter.request_limit))
         return super().pull(count)
 
+    def step(self) -> Any:
+        if (position := self.position) >= self.node.size:
+            return END
+        self.position += 1
+        return self.input.get(self._routed_between(position, position + 1).item())
+
     def gather(self, positions: Positions) -> Chunk:
         return self.input.gather(self._route(positions))
 
+    def get(self, position: int) -> Any:
+        return self.input.get(int(self._route(position)))
+
     def read(self, start: int, stop: int) -> Chunk:
+        return self.input.gather(self._routed_between(start, stop))
+
+    def _routed_between(self, start: int, stop: int) -> Positions:
         if start < self._routed_from or stop > self._routed_from + len(self._routed):
             count = min(max(stop - start, _ROUTED_AHEAD), self.node.size - start)
             self._routed, self._routed_from = self._route(counters(start, count)), start
-        return self.input.gather(self._routed[start - self._routed_from : stop - self._routed_from])
+        return self._routed[start - self._routed_from : stop - self._routed_from]
 
     def aligned(self) -> bool:
         return True
@@ -109,12 +95,8 @@ class RoutedCursor(IndexedCursor[Any]):
 
 
 @frozen
-class Reindex(Unary):
+class Reindex(SameSize):
     """Its input has random access."""
-
-    @cached_property
-    def size(self) -> Size:
-        return self.input.size
 
     @property
     def random_access(self) -> bool:
@@ -190,35 +172,7 @@ class Split(Reindex):
 
     def route(self, scope: Scope) -> Route:
         order = Permutation(Key.of("split", self.seed), finite_size(self.input, self.kind))
-        return lambda positions: order(positions + np.uint64(self.start))
-
-
-@frozen
-class RandomChoice(Node):
-    """A stage that draws which elements come out, so that processes agree only with a seed."""
-
-    seeds: Randomness
-
-    @property
-    def randomness(self) -> Randomness:
-        return self.seeds
-
-    @property
-    def unseeded_order(self) -> bool:
-        return self.seeds.given_seed is None
-
-
-@frozen
-class RandomOrder(RandomChoice):
-    """A stage that draws which elements come when. With `reshuffle`, it does so in each epoch."""
-
-    reshuffle: bool
-
-    def arguments(self) -> dict[str, Any]:
-        return {"seed": self.seeds.given_seed, "each_iteration": self.reshuffle}
-
-    def key(self, scope: Scope) -> Key:
-        return scope.key(self.seeds, self.kind, every_epoch=self.reshuffle)
+        return lambda positions: order(positions + self.start)
 
 
 @frozen

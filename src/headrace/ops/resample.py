@@ -12,14 +12,14 @@ import numpy as np
 from headrace.core import arguments
 from headrace.core.chunks import Array, Chunk, Marker
 from headrace.core.errors import InvalidArgumentError
-from headrace.core.node import Observe, Unary, frozen
+from headrace.core.node import Calling, Observe, frozen
 from headrace.core.seeds import counters
 from headrace.core.spec import Spec
 from headrace.core.stage import Context, State
 from headrace.ops.calls import call
 from headrace.ops.draws import fractions
 from headrace.ops.enumerate import pairs
-from headrace.ops.reindex import RandomChoice
+from headrace.ops.random_order import RandomChoice
 from headrace.ops.sieve import SieveCursor
 
 _PRIOR_COUNT = 10.0
@@ -29,7 +29,7 @@ _DRAWS_AHEAD = 1024
 
 
 @frozen
-class RejectionResample(RandomChoice, Unary):
+class RejectionResample(RandomChoice, Calling):
     kind = "rejection_resample"
 
     class_func: Callable[..., Any]
@@ -50,10 +50,6 @@ class RejectionResample(RandomChoice, Unary):
                 raise InvalidArgumentError(
                     f"`target_dist` asks for class {label}, which `initial_dist` says never comes."
                 )
-
-    @property
-    def silent(self) -> bool:
-        return False
 
     def spec(self, observe: Observe) -> Any:
         return Spec((), np.int64), self.input.spec(observe)

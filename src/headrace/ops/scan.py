@@ -3,31 +3,23 @@
 from collections.abc import Callable
 from typing import Any
 
-from headrace.core.chunks import EMPTY, END, Chunk, Failure, Marker, Rows, failed, with_failures
+from headrace.core.chunks import END, Chunk, Marker, Rows, with_failures
 from headrace.core.errors import InvalidArgumentError
-from headrace.core.lazy import cached_property
-from headrace.core.node import Observe, Size, Unary, frozen
+from headrace.core.node import Calling, Observe, SameSize, frozen
 from headrace.core.ownership import IMMUTABLE, claim_each
 from headrace.core.stage import Context, UnaryCursor
 from headrace.core.structure import describe
 from headrace.ops.calls import call_each
+from headrace.ops.outcomes import from_ending
 from headrace.ops.reduce import StateRules
 
 
 @frozen
-class Scan(Unary):
+class Scan(Calling, SameSize):
     kind = "scan"
 
     rules: StateRules
     function: Callable[[Any, Any], Any]
-
-    @cached_property
-    def size(self) -> Size:
-        return self.input.size
-
-    @property
-    def silent(self) -> bool:
-        return False
 
     def spec(self, observe: Observe) -> Any:
         return observe(self)
@@ -50,8 +42,7 @@ class _ScanCursor(UnaryCursor[Scan]):
         locate = self.input.position.__add__
         chunk = self.input.pull(count)
         if not chunk.length:
-            ending = self._finish()
-            return failed(ending) if isinstance(ending, Failure) else EMPTY
+            return from_ending(self._finish())
         unspread = zip(chunk.good.iter_rows())
         outputs = call_each(self.context, self._advance, chunk, locate, unspread)
         assert isinstance(outputs.good, Rows)

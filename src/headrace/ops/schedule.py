@@ -1,5 +1,7 @@
 """The random order in which a mixture visits its datasets."""
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,6 +11,7 @@ from headrace.ops.draws import Floats
 from headrace.ops.merging import slots_by_label
 
 BLOCK = 1024
+_BLOCKS_KEPT = 16
 
 
 class Schedule:
@@ -29,6 +32,8 @@ class Schedule:
         )
         offsets = key.child("rounding").words(counters(0, len(shares)))
         self._shares = list(zip(map(int, shares * 2.0**64), offsets.tolist(), strict=True))
+        self._apportion = lru_cache(2)(self._turns_of_each)  # Each block starts where one ended.
+        self._ranked = lru_cache(_BLOCKS_KEPT)(self._ranked_block)
 
     def choices(self, positions: Positions) -> NDArray[np.intp]:
         """The dataset that has each of these turns."""
@@ -41,14 +46,15 @@ class Schedule:
         """As `choices`, with the number of turns that the same dataset has had before each."""
         choices, ranks = np.empty(len(positions), np.intp), np.empty_like(positions)
         for block, slots in slots_by_label(positions // np.uint64(BLOCK)):
-            before, turns = self._block(block)
-            within = np.empty(BLOCK, np.uint64)
-            for _, own in slots_by_label(turns):
-                within[own] = np.arange(len(own))
             wanted = positions[slots] % np.uint64(BLOCK)
-            choices[slots] = turns[wanted]
-            ranks[slots] = before[turns[wanted]] + within[wanted]
-        return self._datasets[choices], ranks
+            choices[slots], ranks[slots] = (column[wanted] for column in self._ranked(block))
+        return choices, ranks
+
+    def rank(self, position: int) -> tuple[int, int]:
+        """As `ranks`, for one position."""
+        block, within = divmod(position, BLOCK)
+        choices, ranks = self._ranked(block)
+        return choices.item(within), ranks.item(within)
 
     def turns_before(self, position: int) -> list[int]:
         """How many turns each dataset with a positive weight has before `position`."""
@@ -57,16 +63,24 @@ class Schedule:
         counts = np.bincount(turns[:within], minlength=len(before))
         return list(map(int, before + counts.astype(np.uint64)))
 
+    def _ranked_block(self, block: int) -> tuple[NDArray[np.intp], Positions]:
+        before, turns = self._block(block)
+        order = turns.astype(np.min_scalar_type(len(before))).argsort(kind="stable")
+        ordered, ranks = turns[order], np.empty(BLOCK, np.uint64)
+        ranks[order] = np.arange(BLOCK) - ordered.searchsorted(ordered)
+        return self._datasets[turns], ranks + before[turns]
+
     def _block(self, block: int) -> tuple[Positions, NDArray[np.intp]]:
         """The turns of each dataset before a block, and the dataset of each turn in it."""
         before, after = self._apportion(block * BLOCK), self._apportion((block + 1) * BLOCK)
-        turns = np.arange(len(before)).repeat([a - b for a, b in zip(after, before, strict=True)])
+        turns = np.arange(len(before)).repeat((after - before).astype(np.intp))
         order = self._key.words(counters(block * BLOCK, BLOCK)).argsort()
-        return np.array(before, np.uint64), turns[order]
+        return before, turns[order]
 
-    def _apportion(self, turns: int) -> list[int]:
+    def _turns_of_each(self, turns: int) -> Positions:
         counts = []
         for share, offset in self._shares:
-            counts.append(count := turns * share + offset >> 64)
+            count = turns * share + offset >> 64
+            counts.append(count % 2**64)
             turns -= count
-        return counts
+        return np.array(counts, np.uint64)

@@ -9,14 +9,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from headrace.core.chunks import EMPTY, Chunk
+from headrace.core.chunks import EMPTY, END, Chunk
 from headrace.core.chunks.pool import Ids, Pool
 from headrace.core.lazy import cached_property
 from headrace.core.meter import REQUEST_ELEMENTS
-from headrace.core.node import Size, Unary, frozen
+from headrace.core.node import SameSize, frozen
 from headrace.core.seeds import counters
 from headrace.core.stage import Context, State, UnaryCursor
-from headrace.ops.reindex import RandomOrder
+from headrace.ops.random_order import RandomOrder
 
 WHOLE_INPUT = 2**62
 """A buffer size that no input fills."""
@@ -26,14 +26,10 @@ _SLOTS_AHEAD = 256
 
 
 @frozen
-class Shuffle(RandomOrder, Unary):
+class Shuffle(RandomOrder, SameSize):
     kind = "shuffle"
 
     buffer_size: int
-
-    @cached_property
-    def size(self) -> Size:
-        return self.input.size
 
     def arguments(self) -> dict[str, Any]:
         return {"buffer_size": self.buffer_size, **super().arguments()}
@@ -106,13 +102,17 @@ class _ShuffleCursor(UnaryCursor[Shuffle]):
             self._waiting = np.concatenate([*parts, [0]])
 
     def _exchange(self, arriving: Ids) -> Ids:
-        count, size = len(arriving), len(self._waiting)
+        slots = self._next_slots(len(arriving))
+        displaced = exchange(self._waiting, slots, arriving)
+        return np.where(slots == len(self._waiting) - 1, arriving, displaced)
+
+    def _next_slots(self, count: int) -> Ids:
         if len(self._slots) < count:
             words = self._key.words(counters(self._step, max(count, _SLOTS_AHEAD)))
-            self._slots = (words % np.uint64(size)).view(np.int64)
+            self._slots = (words % np.uint64(len(self._waiting))).view(np.int64)
         slots, self._slots = self._slots[:count], self._slots[count:]
         self._step += count
-        return np.where(slots == size - 1, arriving, exchange(self._waiting, slots, arriving))
+        return slots
 
     def _begin_draining(self, ids: Ids) -> None:
         # Distinct counters give distinct words, so no sort has a tie to break its own way.
@@ -137,7 +137,19 @@ class _DataShuffleCursor(_ShuffleCursor):
         return self._pool.add(self.input.pull(count))
 
     def pull(self, count: int) -> Chunk:
-        return self._pool.pop(self._draw(count))
+        if self._draining:  # The input has ended, so nobody can tell if more leave at once.
+            count = max(count, min(_SLOTS_AHEAD, self.context.meter.request_limit))
+        chunk = self._pool.pop(self._draw(count))
+        self.steps = self._pool.holds_objects and not self._draining
+        return chunk
+
+    def step(self) -> Any:
+        if (element := self.input.next()) is END:
+            return next(iter(self.pull(1).rows()), END)
+        slot = self._next_slots(1).item()
+        if slot == len(self._waiting) - 1:
+            return element
+        return self._pool.swap(self._waiting.item(slot), element)
 
     def state(self) -> State:
         return super().state() | {"buffer": self._pool.get(self._residents())}

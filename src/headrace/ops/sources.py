@@ -1,14 +1,26 @@
 """Sources whose elements are in memory or follow from their position."""
 
 from collections.abc import Callable
+from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from headrace.core.chunks import Array, Chunk, Failure, Rows, Sequences, Struct, with_failures
+from headrace.core.chunks import (
+    Array,
+    Chunk,
+    Failure,
+    Indices,
+    Rows,
+    Sequences,
+    Struct,
+    with_failures,
+)
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Node, Observe, frozen
+from headrace.core.ownership import clone
 from headrace.core.seeds import Randomness
 from headrace.core.spec import Spec, common_specs
 from headrace.core.stage import Context, IndexedCursor, Positions
@@ -69,6 +81,9 @@ class _RangeCursor(IndexedCursor[Range]):
             values = values.view(np.int64).astype(node.dtype, copy=False)
         return Array(values)
 
+    def get(self, position: int) -> Any:
+        return self.node.dtype.type(self.node.start + self.node.step * position)
+
 
 @frozen
 class Counter(Range):
@@ -85,15 +100,20 @@ class Counter(Range):
 
 
 class _CounterCursor(_RangeCursor):
+    def __init__(self, node: Counter, context: Context) -> None:
+        super().__init__(node, context)
+        self._exact = _length(node) if node.step else INFINITE
+
     def gather(self, positions: Positions) -> Chunk:
-        node = self.node
-        exact = _length(node) if node.step else INFINITE
-        if int(positions.max()) < exact:
+        if int(positions.max()) < self._exact:
             return super().gather(positions)
-        beyond = positions >= exact
+        beyond = positions >= self._exact
         slots = np.flatnonzero(beyond).tolist()
         failures = {slot: self._overflow(int(positions[slot])) for slot in slots}
         return with_failures(super().gather(positions[~beyond]), failures)
+
+    def get(self, position: int) -> Any:
+        return super().get(position) if position < self._exact else self._overflow(position)
 
     def _overflow(self, position: int) -> Failure:
         value = self.node.start + self.node.step * position
@@ -183,27 +203,32 @@ class FileNames(InMemory):
 
 
 class _InMemoryCursor(IndexedCursor[InMemory]):
-    def __init__(self, node: InMemory, context: Context) -> None:
-        super().__init__(node, context)
-        self._elements = node.elements.lend()
-        self._take = take_views if has_large_arrays(node.elements) else type(node.elements).take
-
     def read(self, start: int, stop: int) -> Chunk:
-        return self._elements.slice(start, stop)
+        elements = self.node.elements
+        return (elements if stop - start == elements.length else elements.slice(start, stop)).lend()
 
     def gather(self, positions: Positions) -> Chunk:
-        return self._take(self._elements, positions.view(np.int64))
+        return self._take(positions.view(np.int64))
+
+    def get(self, position: int) -> Any:
+        return copy_of_row(self.node.elements, position)
+
+    @cached_property
+    def _take(self) -> Callable[[Indices], Chunk]:
+        elements = self.node.elements.lend()
+        return partial(take_views, elements) if has_large_arrays(elements) else elements.take
 
 
-def row_reader(chunk: Chunk) -> Callable[[int], Any]:
-    """Gives single elements of a lent chunk, at a fraction of the cost of a chunk for each."""
-    if isinstance(chunk, Struct):
-        build, readers = chunk.layout.build, list(map(row_reader, chunk.children))
-        return lambda index: build([read(index) for read in readers])
-    if isinstance(chunk, Array) and chunk.array.dtype.kind in "biufc":
-        array = chunk.array
-        return array.__getitem__ if array.ndim == 1 else lambda index: array[index].copy()
-    return lambda index: chunk.slice(index, index + 1).rows()[0]
+def copy_of_row(chunk: Any, index: int) -> Any:
+    """One element of a chunk that is kept, at a fraction of the cost of a chunk for it."""
+    kind = type(chunk)
+    if kind is Rows:
+        return clone(chunk.items[index])
+    if kind is Array:
+        return clone(chunk.array[index])
+    if kind is Struct:
+        return chunk.layout.build(map(copy_of_row, chunk.children, repeat(index)))
+    return chunk.slice(index, index + 1).lend().rows()[0]
 
 
 def _specs(chunk: Chunk) -> Any:

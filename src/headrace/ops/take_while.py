@@ -3,21 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
-from headrace.core.node import Unary, frozen
+from headrace.core.node import Calling, frozen
 from headrace.core.stage import Context
 from headrace.ops.calls import call
 from headrace.ops.sieve import SieveCursor
 
 
 @frozen
-class TakeWhile(Unary):
+class TakeWhile(Calling):
     kind = "take_while"
 
     predicate: Callable[..., Any]
-
-    @property
-    def silent(self) -> bool:
-        return False
 
     def open(self, context: Context) -> "_TakeWhileCursor":
         return _TakeWhileCursor(self, context)

@@ -9,11 +9,11 @@ from headrace.core.lazy import cached_property
 from headrace.core.node import Node, Observe, Size, frozen
 from headrace.core.stage import Context, Cursor, Positions, State
 from headrace.core.structure import Layout
-from headrace.ops.merging import Taken, sharing
+from headrace.ops.merging import Combination, Taken
 
 
 @frozen
-class Zip(Node):
+class Zip(Combination):
     """One level of a structure. A nested structure is a zip of zips."""
 
     kind = "zip"
@@ -30,19 +30,11 @@ class Zip(Node):
         sizes: list[Any] = [component.size for component in self.components]
         return None if None in sizes else min(sizes)
 
-    @cached_property
-    def silent(self) -> bool:
-        return all(component.silent for component in self.components)
-
-    @cached_property
-    def random_access(self) -> bool:
-        return all(component.random_access for component in self.components)
-
     def spec(self, observe: Observe) -> Any:
         return self.layout.build([component.spec(observe) for component in self.components])
 
     def arguments(self) -> dict[str, Any]:
-        return {"keys": self.layout.keys, "datasets": sharing(self.components)}
+        return {"keys": self.layout.keys, **super().arguments()}
 
     def open(self, context: Context) -> "_ZipCursor":
         return _ZipCursor(self, context)
@@ -83,9 +75,10 @@ class _ZipCursor(Cursor[Zip]):
                 self._ended = True
                 return END
             values.append(value)
-        if Failure in map(type, values):
-            return _joined([value for value in values if isinstance(value, Failure)])
-        return self.node.layout.build(values)
+        return self._element(values)
+
+    def get(self, position: int) -> Any:
+        return self._element([stage.get(position) for stage in self.inputs])
 
     def gather(self, positions: Positions) -> Chunk:
         return self._zipped([stage.gather(positions) for stage in self.inputs])
@@ -104,6 +97,11 @@ class _ZipCursor(Cursor[Zip]):
         self._ended = state["ended"]
         for stage, saved in zip(self.inputs, state["inputs"], strict=True):
             stage.restore(saved)
+
+    def _element(self, values: list[Any]) -> Any:
+        if Failure in map(type, values):
+            return _joined([value for value in values if isinstance(value, Failure)])
+        return self.node.layout.build(values)
 
     def _zipped(self, columns: list[Chunk]) -> Chunk:
         length = columns[0].length

@@ -26,18 +26,21 @@ class Pool:
     def __init__(self) -> None:
         self._store: _Store | None = None
         self._failures: dict[int, Failure] = {}
-        self._free: Ids = np.empty(0, np.int64)
-        self._capacity = 0
+        self._free: Ids = np.empty(0, np.int64)  # A stack, of which `_spare` entries count.
+        self._spare = 0
         self._live = np.zeros(0, bool)
+
+    @property
+    def holds_objects(self) -> bool:
+        """Whether the elements are kept one by one, and not as columns."""
+        return type(self._store) is _Store
 
     def add(self, chunk: Chunk) -> Ids:
         """Stores the chunk's elements, and returns their ids."""
-        if (lacking := chunk.length - len(self._free)) > 0:
-            grown = self._capacity + max(lacking, self._capacity // 4)
-            self._free = np.concatenate([self._free, np.arange(self._capacity, grown)])
-            self._live = _resized(self._live, grown)
-            self._capacity = grown
-        ids, self._free = self._free[: chunk.length], self._free[chunk.length :]
+        if (lacking := chunk.length - self._spare) > 0:
+            self._grow(max(lacking, len(self._live) // 4))
+        self._spare -= chunk.length
+        ids = self._free[self._spare : self._spare + chunk.length].copy()
         good_ids = ids
         if failures := chunk.failures:
             self._failures |= {int(ids[at]): failure for at, failure in failures.items()}
@@ -59,8 +62,27 @@ class Pool:
         if self._store:
             self._store.forget(ids)
         self._live[ids] = False
-        self._free = np.concatenate([ids, self._free])
+        self._free[self._spare : self._spare + len(ids)] = ids
+        self._spare += len(ids)
         return chunk
+
+    def swap(self, id_: int, element: Any) -> Any:
+        """Trades one element or failure for another, in a pool that `holds_objects`."""
+        assert self._store
+        slots = self._store.slots = _resized(self._store.slots, len(self._live))
+        old = self._failures.pop(id_, None) or slots[id_]
+        self._live[id_] = good = type(element) is not Failure
+        slots[id_] = element if good else None
+        if not good:
+            self._failures[id_] = element
+        return old
+
+    def _grow(self, count: int) -> None:
+        capacity = len(self._live)
+        self._live = _resized(self._live, capacity + count)
+        self._free = _resized(self._free, capacity + count)
+        self._free[self._spare : self._spare + count] = np.arange(capacity, capacity + count)
+        self._spare += count
 
     def _read(self, ids: Ids) -> Chunk:
         failures = {}
@@ -108,33 +130,33 @@ class _Store:
     form: Hashable = None
 
     def __init__(self) -> None:
-        self._slots: NDArray[Any] = np.empty(0, object)
+        self.slots: NDArray[Any] = np.empty(0, object)
 
     def put(self, ids: Ids, chunk: Any, live: NDArray[np.bool_]) -> None:
         """`live` has an entry for every id, which is true for those already in use."""
-        self._slots = _resized(self._slots, len(live))
-        self._slots[ids] = object_array(chunk.rows())
+        self.slots = _resized(self.slots, len(live))
+        self.slots[ids] = object_array(chunk.rows())
 
     def get(self, ids: Ids) -> Chunk:
-        return Rows(self._slots.take(ids).tolist())
+        return Rows(self.slots.take(ids).tolist())
 
     def forget(self, ids: Ids) -> None:
         # An id that only ever held a failure may lie beyond the slots.
         if self.form is None:
-            self._slots[ids[ids < len(self._slots)]] = None
+            self.slots[ids[ids < len(self.slots)]] = None
 
 
 class _ArrayStore(_Store):
     def __init__(self, like: Array) -> None:
         self.form = like.form
-        self._slots = like.array[:0].copy()
+        self.slots = like.array[:0].copy()
 
     def put(self, ids: Ids, chunk: Array, live: NDArray[np.bool_]) -> None:
-        self._slots = _resized(self._slots, len(live))
-        self._slots[ids] = chunk.array
+        self.slots = _resized(self.slots, len(live))
+        self.slots[ids] = chunk.array
 
     def get(self, ids: Ids) -> Chunk:
-        return Array(self._slots, borrowed=True).take(ids)
+        return Array(self.slots, borrowed=True).take(ids)
 
 
 class _SpanStore(_Store):

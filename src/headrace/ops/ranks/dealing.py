@@ -14,7 +14,7 @@ from headrace.core.errors import FailedPreconditionError
 from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Node, Numbering, Size, frozen
 from headrace.core.scope import Scope
-from headrace.core.stage import Context, Cursor, Positions, UnaryCursor
+from headrace.core.stage import Context, Cursor, UnaryCursor
 from headrace.ops.extent import Extent, refuse_unseeded_order
 from headrace.ops.reindex import RoutedCursor, strided
 
@@ -89,12 +89,12 @@ class Distribute(Extent):
             return RoutedCursor(self, context, context.open(self.input, scope=scope), self._route)
         return StreamCursor(self, context, scope)
 
-    def _route(self, positions: Positions) -> Positions:
-        own = positions - np.uint64(self.taken)
+    def _route(self, positions: Any) -> Any:
+        own = positions - self.taken
         places = strided(self.input, self.dealt + self.rank, self.num_replicas, own)
         if self.remainder == "pad" and self.undealt < INFINITE and self.undealt % self.block:
-            short = np.uint64(self.undealt % self.block)
-            last = np.uint64(self.dealt + self.undealt) - short
+            short = int(self.undealt % self.block)
+            last = int(self.dealt + self.undealt) - short
             return np.where(places < last, places, last + (places - last) % short)
         return places
 

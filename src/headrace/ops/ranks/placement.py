@@ -8,8 +8,9 @@ from headrace.core.node import INFINITE, Node, OneToOne, Unary
 from headrace.ops.checks import EnsureSpec
 from headrace.ops.collate import Collate
 from headrace.ops.elementwise import Elementwise
-from headrace.ops.extent import Repeat, Skip, Take
+from headrace.ops.extent import Skip, Take
 from headrace.ops.interleave import Interleave
+from headrace.ops.repeat import Repeat
 from headrace.ops.shuffle import Shuffle
 from headrace.ops.stats import Recording
 

@@ -18,11 +18,12 @@ from headrace.core.stage import State
 from headrace.ops.batch import Batch, Stacking
 from headrace.ops.concatenate import Concatenate
 from headrace.ops.enumerate import Enumerate
-from headrace.ops.extent import Repeat, Take
+from headrace.ops.extent import Take
 from headrace.ops.ranks.dealing import Distribute, dealers
 from headrace.ops.ranks.mask import Mask
 from headrace.ops.ranks.rounds import in_rounds
 from headrace.ops.ranks.steps import refuse_remainder
+from headrace.ops.repeat import Repeat
 
 _SPLIT = ("num_replicas", "multiple_of", "remainder")
 

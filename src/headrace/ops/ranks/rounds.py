@@ -20,9 +20,10 @@ from headrace.ops.batch import Batch
 from headrace.ops.chain import ChainCursor
 from headrace.ops.concatenate import Concatenate
 from headrace.ops.enumerate import Enumerate
-from headrace.ops.extent import Repeat, Skip, Take
+from headrace.ops.extent import Skip, Take
 from headrace.ops.ranks.dealing import Distribute
 from headrace.ops.reindex import Reindex, Route
+from headrace.ops.repeat import Repeat
 
 
 def in_rounds(plans: Sequence[Node]) -> Node:
@@ -78,7 +79,7 @@ class _OnRounds(Reindex):
         return self.stage.randomness
 
     def route(self, scope: Scope) -> Route:
-        route, ranks = self.stage.route(scope), np.uint64(self.ranks)
+        route, ranks = self.stage.route(scope), self.ranks
         return lambda positions: route(positions // ranks) * ranks + positions % ranks
 
 

@@ -1,0 +1,63 @@
+"""Reads an inner dataset whose elements are in memory, without opening a stage for it."""
+
+from typing import Any
+
+from headrace.core.chunks import EMPTY, END, Chunk
+from headrace.core.codec import Encoder, Saveable
+from headrace.core.meter import Meter
+from headrace.core.stage import State
+from headrace.ops.sources import copy_of_row
+
+
+class Listed(Saveable):
+    """What an interleave needs of a `Stage`. Opening a real one costs more than a short list."""
+
+    __slots__ = ("_elements", "_meter", "_position")
+
+    def __init__(self, elements: Chunk, meter: Meter) -> None:
+        self._elements = elements
+        self._meter = meter
+        self._position = 0
+        meter.calls_until_weighing -= 1
+        if meter.calls_until_weighing < 0 and elements.length:
+            meter.weigh(elements.slice(0, 1))
+
+    def pull(self, count: int) -> Chunk:
+        return self.fill(min(count, self._meter.request_limit))
+
+    def fill(self, count: int) -> Chunk:
+        elements, start = self._elements, self._position
+        if not (count := min(count, elements.length - start)):
+            return EMPTY
+        self._position += count
+        self._meter.elements += count
+        return (
+            elements if count == elements.length else elements.slice(start, start + count)
+        ).lend()
+
+    def next(self) -> Any:
+        if self._position == self._elements.length:
+            return END
+        self._position += 1
+        self._meter.elements += 1
+        return copy_of_row(self._elements, self._position - 1)
+
+    def available(self, count: int) -> int:
+        return self._elements.length - self._position
+
+    def rewind(self, count: int) -> bool:
+        self._position -= count
+        self._meter.elements -= count
+        return True
+
+    def ready(self) -> bool:
+        return True
+
+    def last_origin(self, record: bytes | None) -> str | None:
+        return self._elements.origin(self._position - 1, record)
+
+    def save(self, encoder: Encoder) -> Any:
+        return encoder.encode({"position": self._position})
+
+    def restore(self, state: State) -> None:
+        self._position = state["position"]
