@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +13,9 @@ from headrace.core.ownership import clone
 from headrace.core.ragged import Ragged, splits_from
 from headrace.core.sizing import nbytes
 from headrace.core.stacking import object_array
+
+_FEW = 8
+"""Up to this many `bytes` are made sooner than a kernel is called."""
 
 
 class Array(Chunk):
@@ -172,23 +174,30 @@ class Blobs(Spans):
         values = np.frombuffer(b"".join(blobs), np.uint8)
         return cls.from_splits(values, splits_from(np.fromiter(map(len, blobs), np.int64)))
 
+    def objects(self, text: bool = False) -> NDArray[np.object_]:
+        """An array of `bytes`, or with `text` of `str`, for which they must be UTF-8."""
+        if self.length > _FEW:
+            from headrace.core.chunks.kernels import make_objects
+
+            objects = np.empty(self.length, object)
+            slots = np.frombuffer(objects, np.intp)
+            if make_objects(self.values, self.starts, self.ends, text, slots):
+                return objects
+        blobs = self._sliced()
+        return object_array(list(map(bytes.decode, blobs)) if text else blobs)
+
     def rows(self) -> list[Any]:
-        if self.length > 16 and (size := self.nbytes()) < 2048 * self.length:
-            # Slicing bytes is so much quicker than slicing a view that it repays the copy.
-            first, last = int(self.starts.min()), int(self.ends.max())
-            if first >= 0 and last - first <= 4 * size:
-                data = self.values[first:last].tobytes()
-                starts, ends = (self.starts - first).tolist(), (self.ends - first).tolist()
-                return [data[start:end] for start, end in zip(starts, ends, strict=True)]
-            if first >= 0:
-                values, splits = self.packed([self])
-                data = values.tobytes()
-                return [data[start:end] for start, end in pairwise(splits.tolist())]
-        view = self.values.data
-        return [view[start:end].tobytes() for start, end in self._bounds()]
+        return self.objects().tolist() if self.length > _FEW else self._sliced()
 
     def batches(self, size: int) -> list[Any]:
-        return Array(object_array(self.rows())).batches(size)
+        # Each gets an array of its own, since a view would keep the other batches' bytes alive.
+        if size >= self.length:
+            return [self.objects()]
+        return list(map(np.ndarray.copy, Array(self.objects()).batches(size)))
+
+    def _sliced(self) -> list[bytes]:
+        view = self.values.data
+        return [view[start:end].tobytes() for start, end in self._bounds()]
 
 
 class Sequences(Spans):
