@@ -11,20 +11,11 @@ from headrace import image
 from headrace.formats.images import cropping, jpeg
 from headrace.formats.images.geometry import Box
 
+from pictures import SEQUENTIAL, photo, saved
 from support import run_python
 
 FILTERS = {"bilinear": Image.BILINEAR, "bicubic": Image.BICUBIC, "lanczos3": Image.LANCZOS}
 
-SEQUENTIAL = {
-    "4:2:0": {},
-    "4:2:2": {"subsampling": 1},
-    "4:4:4": {"subsampling": 0},
-    "grey": {"mode": "L"},
-    "own tables": {"optimize": True},
-    "best": {"quality": 100},
-    "worst": {"quality": 5},
-    "restarts": {"restart_marker_blocks": 3},
-}
 KINDS = SEQUENTIAL | {
     "progressive": {"progressive": True},
     "CMYK": {"mode": "CMYK"},
@@ -44,20 +35,6 @@ DECODERS = {
     ),
 }
 each_decoder = pytest.mark.parametrize("decode", DECODERS.values(), ids=DECODERS)
-
-
-def photo(height=97, width=131, seed=0):
-    """Patches of strong colour under fine grain, which is harder than most photographs."""
-    rng = np.random.default_rng(seed)
-    patches = rng.integers(256, size=(height // 9 + 2, width // 9 + 2, 3), dtype=np.uint8)
-    smooth = np.asarray(Image.fromarray(patches).resize((width, height), Image.BICUBIC))
-    return (smooth + rng.normal(0, 12, smooth.shape)).clip(0, 255).astype(np.uint8)
-
-
-def saved(pixels, format="JPEG", mode=None, **options):
-    image = Image.fromarray(pixels)
-    image.convert(mode or image.mode).save(file := io.BytesIO(), format, **options)
-    return file.getvalue()
 
 
 def pillows(data):
@@ -229,33 +206,6 @@ def test_damage_is_an_error_even_outside_the_crop(kind, decode):
     ]:
         with pytest.raises(hr.DataLossError, match="damaged"):
             decode(damaged)
-
-
-def test_mutated_jpegs_stay_in_bounds_and_agree_with_libjpeg(tmp_path):
-    kinds = ["4:2:2", "own tables", "restarts", "grey"]
-    for kind in kinds:
-        (tmp_path / kind).write_bytes(saved(photo(40, 40), **KINDS[kind]))
-    code = """
-        import sys, warnings
-        import numpy as np
-        import headrace as hr
-        from headrace import image
-        warnings.simplefilter("ignore")
-        rng, agreed = np.random.default_rng(0), 0
-        for turn in range(3000):
-            data = np.fromfile(sys.argv[1 + turn % 4], np.uint8)
-            data[rng.integers(len(data), size=2)] = rng.integers(256, size=2)
-            try:
-                crop = image.decode_center_crop(data, 40, 1, max_pixels=10_000)
-                whole = image.decode(data)
-            except hr.Error:
-                continue
-            if whole.shape == crop.shape:
-                agreed += np.abs(crop.astype(int) - whole).max() <= 4
-        print(agreed)
-    """
-    files = [tmp_path / kind for kind in kinds]
-    assert int(run_python(code, *files, NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(tmp_path))) > 500
 
 
 @each_decoder

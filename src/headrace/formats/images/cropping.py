@@ -19,6 +19,7 @@ from headrace.formats.images.vectors import inverse_dct, sample
 from headrace.formats.intrinsics import Bytes
 
 _HUFFMAN, _QUANTIZATION, _RESTART_INTERVAL, _ADOBE = 0xC4, 0xDB, 0xDD, 0xEE
+_REMARKS = {*range(0xE0, 0xF0), 0xFE}  # Applications' segments, and comments.
 _SAMPLINGS = {0x11: (1, 1), 0x21: (1, 2), 0x22: (2, 2)}  # Blocks of brightness, down and across.
 _SMALLEST_SIDE = 16  # In tiny images, libjpeg-turbo does not interpolate colours.
 
@@ -68,26 +69,29 @@ def _units(start: int, stop: int, side: int, unit: int) -> tuple[int, int, int]:
 
 def _coding(header: Header) -> tuple[tuple[int, int], int, Any, Any]:
     """The sampling, the restart interval, and each component's two tables and quantization."""
+    *segments, (_, scan) = header.segments
     frame, interval = b"", 0
     definitions: dict[int, bytes] = {}
     quantizations: dict[int, bytes] = {}
-    for marker, payload in header.segments:
-        if marker in SEQUENTIAL_FRAMES:
+    for marker, payload in segments:
+        if marker in SEQUENTIAL_FRAMES and not frame:
             frame = payload
         elif marker == _RESTART_INTERVAL:
             (interval,) = struct.unpack(">H", payload)
-        elif marker == _ADOBE and payload[11] != 1:
-            raise ValueError("the colours are not YCbCr")
-        while marker == _HUFFMAN and payload:
-            length = 16 + sum(payload[1:17])
-            definitions.update([struct.unpack_from(f"B{length}s", payload)])
-            payload = payload[1 + length :]
-        if marker == _QUANTIZATION:
+        elif marker == _QUANTIZATION:
             quantizations.update(struct.iter_unpack("B64s", payload))
-    scan = header.segments[-1][1]
+        elif marker == _HUFFMAN:
+            while payload:
+                length = 16 + sum(payload[1:17])
+                definitions.update([struct.unpack_from(f"B{length}s", payload)])
+                payload = payload[1 + length :]
+        elif marker not in _REMARKS or (marker == _ADOBE and payload[11] != 1):
+            raise ValueError("a segment is unusual, or says that the colours are not YCbCr")
+    if max(quantizations) > 3 or any(number & 0xEC for number in definitions):
+        raise ValueError("a table's number is out of range")
     count, names, samplings = frame[5], frame[6::3], frame[7::3]
-    ordinary = (count == 1 or samplings[1:] == b"\x11\x11") and names != b"RGB"
-    whole = scan[1:-3:2] == names and scan[1 + 2 * count :] == b"\0\x3f\0"
+    ordinary = samplings[1:] in (b"", b"\x11\x11") and len(set(names)) == count and names != b"RGB"
+    whole = scan[0] == count and scan[1:-3:2] == names and scan[1 + 2 * count :] == b"\0\x3f\0"
     if not (ordinary and whole and len(frame) == 6 + 3 * count):
         raise ValueError("the components are not those of an ordinary photograph")
     tables = []
@@ -95,8 +99,8 @@ def _coding(header: Header) -> tuple[tuple[int, int], int, Any, Any]:
         tables.append(huffman.table_of(definitions[choice >> 4], False))
         tables.append(huffman.table_of(definitions[16 | choice & 15], True))
     steps = _steps(*[quantizations[key] for key in frame[8::3]])
-    sampling = _SAMPLINGS[samplings[0]] if count == 3 else (1, 1)
-    return sampling, interval, tuple(tables * (3 // count)), steps
+    sampling = _SAMPLINGS[samplings[0]]
+    return sampling if count == 3 else (1, 1), interval, tuple(tables * (3 // count)), steps
 
 
 @lru_cache(64)

@@ -48,6 +48,8 @@ def table_of(definition: bytes, alternating: bool) -> Table:
     counts = definition[:16]
     if sum(counts) > 256 or sum(n << 15 - at for at, n in enumerate(counts)) >= 1 << 16:
         raise ValueError("too many codes")
+    if not alternating and max(definition[16:]) > 15:
+        raise ValueError("a level cannot have so many bits")
     table = np.zeros(_CODES + 256, np.uint32)
     _fill(np.frombuffer(definition, np.uint8), alternating, table)
     return table

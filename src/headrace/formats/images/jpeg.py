@@ -38,7 +38,7 @@ def read_header(data: bytes) -> Header | None:
     with suppress(struct.error):
         while marker != _SCAN:
             prefix, marker, length = struct.unpack_from(">BBH", data, at)
-            if prefix != 0xFF:
+            if prefix != 0xFF or length < 2:
                 return None
             payload, at = data[at + 4 : at + 2 + length], at + 2 + length
             segments.append((marker, payload))

@@ -30,7 +30,11 @@ def _arrays(context: Any, builder: Any, signature: Any, values: Any) -> list[Any
     ]
 
 
-def _address(builder: Any, array: Any, index: Any, kind: Any) -> Any:
+def _address(context: Any, builder: Any, array: Any, index: Any, kind: Any) -> Any:
+    """Of a vector that starts at an item of a contiguous array."""
+    if context.enable_boundscheck:
+        for item in index, builder.add(index, _I64(kind.count - 1)):
+            cgutils.do_boundscheck(context, builder, item, array.nitems)
     return builder.bitcast(builder.gep(array.data, [index]), kind.as_pointer())
 
 
@@ -73,7 +77,7 @@ def blend(typing_context: Any, target: Any, index: Any, row: Any, first: Any, we
         target, index, row, first, weights = _arrays(context, builder, *call)
 
         def pixel(array: Any, position: Any) -> Any:
-            return _address(builder, array, builder.mul(position, _I64(3)), _PIXEL)
+            return _address(context, builder, array, builder.mul(position, _I64(3)), _PIXEL)
 
         def factors(tap: Any) -> Any:
             weight = _spread(builder, weights, builder.add(builder.mul(index, taps), tap), _PIXEL)
@@ -99,7 +103,7 @@ def inverse_dct(typing_context: Any, block: Any, plane: Any, top: Any, left: Any
         for v in range(8):
             terms = [_spread(builder, block, _I64(8 * v + u), _ROW) for u in range(8)]
             rows.append(_sum(builder, _ROW(-0.0), zip(terms, map(_ROW, _COSINES), strict=True)))
-            builder.store(_ROW(None), _address(builder, block, _I64(8 * v), _ROW), align=4)
+            builder.store(_ROW(None), _address(context, builder, block, _I64(8 * v), _ROW), align=4)
         width = builder.extract_value(plane.shape, 1)
         for y in range(8):
             cosines = [_ROW(wave[y]) for wave in _COSINES]
@@ -109,6 +113,6 @@ def inverse_dct(typing_context: Any, block: Any, plane: Any, top: Any, left: Any
             samples = builder.fptosi(levels, ir.VectorType(_I32, 8))
             samples = builder.trunc(samples, ir.VectorType(ir.IntType(8), 8))
             at = builder.add(builder.mul(builder.add(top, _I64(y)), width), left)
-            builder.store(samples, _address(builder, plane, at, samples.type), align=1)
+            builder.store(samples, _address(context, builder, plane, at, samples.type), align=1)
 
     return types.void(block, plane, types.int64, types.int64), generate
