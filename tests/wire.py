@@ -7,7 +7,7 @@ import numpy as np
 from headrace.formats.example import messages
 
 DTYPES = {"bytes": bytes, "float": np.float32, "int64": np.int64}
-_NUMBERS = {"bytes": 1, "float": 2, "int64": 3}
+NUMBERS = {"bytes": 1, "float": 2, "int64": 3}
 
 
 def varint(number):
@@ -33,7 +33,7 @@ def values(kind, items, packed=True):
 
 def feature(kind, *pieces, packed=True):
     """A Feature whose list is written in these pieces."""
-    return field(_NUMBERS[kind], *(values(kind, piece, packed) for piece in pieces))
+    return field(NUMBERS[kind], *(values(kind, piece, packed) for piece in pieces))
 
 
 def entry(key, value, value_first=False):
@@ -63,18 +63,6 @@ def random_values(rng, kind, count):
 
 def array(items, kind):
     return np.array(items, object if kind == "bytes" else DTYPES[kind])
-
-
-def mutated(rng, record):
-    """The record with a few bytes changed, dropped or added, or its end cut off."""
-    data = bytearray(record)
-    for _ in range(rng.choice([1, 1, 2, 4])):
-        at = rng.randrange(len(data) + 1)
-        byte = bytes([rng.choice([0, 1, 8, 10, 13, 18, 26, 127, 128, 255, rng.randrange(256)])])
-        flipped = bytes(old ^ 1 << rng.randrange(8) for old in data[at : at + 1])
-        length, new = rng.choice([(1, byte), (1, flipped)] * 4 + [(0, byte), (1, b""), (999, b"")])
-        data[at : at + length] = new
-    return bytes(data)
 
 
 def protobuf_reads(record, name="Example"):

@@ -27,7 +27,7 @@ from headrace.formats.example.parser import (
     parser_for,
     stack_examples,
 )
-from headrace.formats.example.sequences import sequence_parser_for
+from headrace.formats.example.sequences import sequence_parsers
 from headrace.formats.raw import decode_raw
 from headrace.formats.tfrecord.reading import TFRecordFormat
 from headrace.formats.tfrecord.writing import TFRecordWriter
@@ -71,17 +71,10 @@ def parse_example(
     """
     if isinstance(serialized, _RECORD):
         return parse_single_example(serialized, features, example_names)
-    if not isinstance(serialized, Chunk):
-        serialized = Rows(_batch_of_records(serialized, example_names))
-    elif example_names is not None:
-        return parse_example(serialized.rows(), features, example_names)
-    examples, problems = parser_for(features).parse(serialized)
-    if problems:
-        _raise_in_batch(problems, serialized.rows(), example_names)
+    records = _batch_of_records(serialized, example_names)
+    examples, problems = parser_for(features).parse(records)
+    _raise_in_batch(problems, records, example_names)
     return stack_examples(examples)  # type: ignore[no-any-return]
-
-
-TAKE_PACKED_RECORDS.add(parse_example)
 
 
 def parse_single_example(
@@ -118,15 +111,24 @@ def parse_sequence_example(
     >>> lists["x"].tolist(), lengths["x"].tolist()
     ([[7, 8], [0, 0]], [2, 0])
     """
-    parser = sequence_parser_for(context_features, sequence_features)
     if isinstance(serialized, _RECORD):
-        examples, problems = parser.parse(Rows([serialized]))
-        _raise_in_record(problems, serialized, example_names)
-        return examples.rows()[0]  # type: ignore[no-any-return]
+        parsed = parse_single_sequence_example(
+            serialized, context_features, sequence_features, example_names
+        )
+        lengths = {
+            key: np.int64(len(parsed[1][key]))
+            for key, feature in (sequence_features or {}).items()
+            if isinstance(feature, FixedLenSequenceFeature)
+        }
+        return *parsed, lengths
+    context, parser = sequence_parsers(context_features, sequence_features)
     records = _batch_of_records(serialized, example_names)
-    examples, problems = parser.parse(Rows(records))
+    examples, problems = parser.parse(records, context)
     _raise_in_batch(problems, records, example_names)
     return stack_examples(examples)  # type: ignore[no-any-return]
+
+
+TAKE_PACKED_RECORDS.update([parse_example, parse_sequence_example])
 
 
 def parse_single_sequence_example(
@@ -143,17 +145,21 @@ def parse_single_sequence_example(
     >>> lists["x"].to_list()
     [[7], [8]]
     """
-    parser = sequence_parser_for(context_features, sequence_features)
-    examples, problems = parser.parse(Rows([serialized]))
+    context, parser = sequence_parsers(context_features, sequence_features)
+    if parsed := parser.parse_quickly(serialized, context):
+        return parsed
+    examples, problems = parser.parse(Rows([serialized]), context)
     _raise_in_record(problems, serialized, example_name)
     return examples.rows()[0][:2]  # type: ignore[no-any-return]
 
 
-def _batch_of_records(serialized: Any, names: Sequence[str] | None) -> list[Any]:
-    if isinstance(serialized, np.ndarray) and serialized.dtype == object and serialized.ndim == 1:
-        records: list[Any] = serialized.tolist()
+def _batch_of_records(serialized: Any, names: Sequence[str] | None) -> Chunk:
+    if isinstance(serialized, Chunk):
+        records = serialized
+    elif isinstance(serialized, np.ndarray) and serialized.dtype == object and serialized.ndim == 1:
+        records = Rows(serialized.tolist())
     elif isinstance(serialized, list | tuple):
-        records = list(serialized)
+        records = Rows(list(serialized))
     else:
         raise InvalidArgumentError(
             "`serialized` must be bytes, or a list or 1-D object array of bytes (NumPy's own "
@@ -166,11 +172,11 @@ def _batch_of_records(serialized: Any, names: Sequence[str] | None) -> list[Any]
     return records
 
 
-def _raise_in_batch(problems: Problems, records: list[Any], names: Sequence[str] | None) -> None:
+def _raise_in_batch(problems: Problems, records: Chunk, names: Sequence[str] | None) -> None:
     if problems:
         row = min(problems)
         subject = f"record {row} of the batch" + ("" if names is None else f" ({names[row]})")
-        raise parse_error(subject, problems[row], records[row])
+        raise parse_error(subject, problems[row], records.rows()[row])
 
 
 def _raise_in_record(problems: Problems, record: Any, name: Any) -> None:

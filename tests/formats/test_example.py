@@ -223,6 +223,20 @@ def test_text_must_be_utf8(text):
     refused(encode_example({"x": b"\xff"}), {"x": text}, "'x' is not UTF-8")
 
 
+def test_many_texts_are_decoded_at_once_and_a_bad_one_is_found():
+    texts = [f"é{number}\0" for number in range(40)]
+    records, features = [encode_example({"x": text}) for text in texts], {"x": VarLenFeature(str)}
+    assert hr.io.parse_example(records, features)["x"].values.tolist() == texts
+    with pytest.raises(hr.InvalidArgumentError, match=r"record 40 of the batch: .* not UTF-8"):
+        hr.io.parse_example([*records, encode_example({"x": b"\xed\xa0\x80"})], features)
+
+
+def test_keeping_the_labels_does_not_keep_the_rest_of_the_batch():
+    features = {"label": FixedLenFeature([], np.int64), "x": FixedLenFeature([999], np.int64)}
+    records = [encode_example({"label": 1, "x": [0] * 999})] * 4
+    assert hr.io.parse_example(records, features)["label"].base.nbytes == 32
+
+
 def test_an_error_names_the_first_bad_record():
     records = [b"", encode_example({"x": 1}), b"\xff"]
     with pytest.raises(hr.InvalidArgumentError, match=r"record 1 of the batch \(b\): feature 'x'"):

@@ -69,6 +69,19 @@ def test_other_layouts(record):
     )
 
 
+def test_an_unusual_record_has_no_bearing_on_its_neighbours():
+    unasked_damage = sequence_example([ID], **STEPS | {"unwanted": [b"\xff"]})
+    context, _, _ = hr.io.parse_sequence_example([unasked_damage, b"\x78\x05"], CONTEXT, LISTS)
+    assert context["id"].tolist() == [5, -1]
+
+
+def test_lists_longer_than_any_guess():
+    record = sequence_example(ids=[feature("int64", [1] * 1000)] * 1100)
+    _, lists, _ = hr.io.parse_sequence_example([record] * 2, None, {"ids": VarLenFeature(np.int64)})
+    assert lists["ids"].values.row_lengths().tolist() == [1000] * 2200
+    assert lists["ids"].values.values.sum() == 2_200_000
+
+
 def test_a_list_without_steps_is_not_missing():
     required = {"xy": FixedLenSequenceFeature([], np.float32)}
     for record in sequence_example(xy=[]), field(2, field(1, field(1, b"xy"))):

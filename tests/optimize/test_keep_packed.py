@@ -38,6 +38,9 @@ def generator(batch):
 PROVEN = [
     lambda batch: hr.io.parse_example(batch, F),
     partial(parse_example, features=F),
+    lambda batch: (parse_example(batch, F), len(batch)),
+    lambda batch: [2 * column for column in parse_example(batch, F).values()],
+    lambda batch: hr.io.parse_sequence_example(batch, F),
     parse_and_split,
     Model().parse,
     closing_over(parse_example),
@@ -47,7 +50,7 @@ PROVEN = [
 @pytest.mark.parametrize(
     "function",
     [
-        lambda batch: (parse_example(batch, F), len(batch)),
+        lambda batch: (parse_example(batch, F), repr(batch)),
         lambda batch: parse_example(batch[:2], F),
         lambda batch: parse_example(batch.tolist(), F),
         lambda batch: parse_example(list(batch), F),

@@ -1,6 +1,5 @@
 """`parse_example` as a stage, on single records or on batches of them."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from headrace.core.chunks import (
     with_failures,
 )
 from headrace.core.errors import InvalidArgumentError
+from headrace.core.lazy import cached_property
 from headrace.core.node import Observe, frozen
 from headrace.core.spec import Spec
 from headrace.core.stage import Context, Positions

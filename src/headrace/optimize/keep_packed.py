@@ -1,9 +1,11 @@
 """Spares a batch of records the trip through `bytes` objects, if a `map` only parses it.
 
 The function runs as it was written. It is handed the packed records in place of an array, which
-is safe once its bytecode shows that the argument goes to `hr.io.parse_example` and nowhere else.
+is safe once its bytecode shows that the argument goes to a parser of batches, or to `len`, and
+nowhere else. The vectorizer's stack machine cannot show that, since it runs no loop or branch.
 """
 
+import builtins
 import dis
 import inspect
 from functools import lru_cache, partial
@@ -35,12 +37,14 @@ def only_parses(function: Any, position: int = 0, depth: int = 0) -> bool:
         return only_parses(function.func, position + len(function.args), depth)
     if type(function) is MethodType:
         return only_parses(function.__func__, position + 1, depth)
+    if any(function is taker for taker in TAKE_PACKED_RECORDS):
+        return position == 0
     if type(function) is not FunctionType or depth > _MOST_HELPERS:
         return False
-    if function in TAKE_PACKED_RECORDS:
-        return position == 0
-    names = _sole_callee(function.__code__, position)
-    return bool(names) and only_parses(_resolve(function, *names), 0, depth + 1)
+    callees = _callees(function.__code__, position)
+    return bool(callees) and all(
+        names and only_parses(_resolve(function, *names), 0, depth + 1) for names in callees
+    )
 
 
 def _resolve(function: FunctionType, name: str, *attributes: str) -> Any:
@@ -49,7 +53,7 @@ def _resolve(function: FunctionType, name: str, *attributes: str) -> Any:
         if name in code.co_freevars:
             value = (function.__closure__ or ())[code.co_freevars.index(name)].cell_contents
         else:
-            value = function.__globals__.get(name)
+            value = function.__globals__.get(name, vars(builtins).get(name))
     except ValueError:  # The cell is empty.
         return None
     for attribute in attributes:
@@ -58,22 +62,25 @@ def _resolve(function: FunctionType, name: str, *attributes: str) -> Any:
 
 
 @lru_cache(maxsize=256)
-def _sole_callee(code: CodeType, position: int) -> tuple[str, ...]:
-    """The dotted name that is called with a parameter first, if that is the parameter's one use."""
+def _callees(code: CodeType, position: int) -> list[tuple[str, ...]]:
+    """For each use of a parameter, the dotted name that is called with it first, or else ()."""
     lazy = code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE)
     if lazy or position >= code.co_argcount or _INTROSPECTION.intersection(code.co_names):
-        return ()
-    parameter = code.co_varnames[position]
+        return []
+    if (parameter := code.co_varnames[position]) in code.co_cellvars:
+        return []
     steps = list(dis.get_instructions(code))
-    uses = [
-        index
-        for index, step in enumerate(steps)
+    return [
+        _name_loaded_by(steps[:at], code) if _is_first_argument(steps[at:]) else ()
+        for at, step in enumerate(steps)
         if "FAST" in step.opname and parameter in _names_in(step)
     ]
-    if len(uses) != 1 or parameter in code.co_cellvars or not _is_first_argument(steps[uses[0] :]):
-        return ()
+
+
+def _name_loaded_by(steps: list[dis.Instruction], code: CodeType) -> tuple[str, ...]:
+    """The dotted name of a global or captured value, if that is what the last steps load."""
     names: list[str] = []
-    for step in reversed(steps[: uses[0]]):
+    for step in reversed(steps):
         if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
             return () if step.argval in code.co_cellvars else (step.argval, *names)
         if step.is_jump_target or step.opname not in (*_ATTRIBUTES, "PUSH_NULL"):

@@ -18,6 +18,7 @@ from headrace.formats.example.features import (
     SparseFeature,
     Stored,
 )
+from headrace.formats.example.output import row_of
 
 Int64s = NDArray[np.int64]
 
@@ -30,7 +31,7 @@ class MisfitError(Exception):
 
     def __init__(self, at: NDArray[np.intp], problem: str, splits: Int64s | None = None) -> None:
         """`at` are the rows or, with `splits`, places among the items that those divide."""
-        self.rows = at if splits is None else splits.searchsorted(at, "right") - 1
+        self.rows = at if splits is None else row_of(splits, at)
         self.problem = problem
 
 

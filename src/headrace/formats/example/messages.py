@@ -89,13 +89,16 @@ def kind_in(feature: Any) -> int:
     return _KINDS.get(feature.WhichOneof("kind"), 0)
 
 
+def list_of(feature: Any) -> tuple[int, Any]:
+    """A Feature message's kind, or 0, and its values."""
+    kind = kind_in(feature)
+    return kind, getattr(feature, _LISTS[kind]).value if kind else ()
+
+
 def lists_of(example: Any) -> dict[str, tuple[int, Any]]:
     """The kind and the values of each feature that has a kind."""
-    return {
-        key: (kind, getattr(feature, _LISTS[kind]).value)
-        for key, feature in example.features.feature.items()
-        if (kind := kind_in(feature))
-    }
+    features = example.features.feature
+    return {key: found for key in features if (found := list_of(features[key]))[0]}
 
 
 def encode_example(features: Mapping[str, Any]) -> bytes:

@@ -1,31 +1,29 @@
 """The arrays that the parsing kernel fills, and the columns that are made of them."""
 
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.core.chunks import Array, Blobs, Chunk, Rows, Sequences
-from headrace.core.stacking import object_array
+from headrace.core.chunks import Array, Blobs, Chunk, Sequences
 from headrace.formats.example.features import (
     BYTES,
     FLOAT,
     INT64,
     KIND_NAMES,
+    Feature,
     FixedLenFeature,
-    Stored,
 )
-from headrace.formats.example.table import KIND, OFFSET, WIDTH, FeatureTable
+from headrace.formats.example.table import FeatureTable
+
+MOST_GUESSED = 1 << 21
+"""The first room for variable features is for at most this many bytes of records."""
 
 Problems = dict[int, str]
 """Why each record that could not be parsed is invalid, by its index."""
-
-Place = tuple[int, int, int]
-"""A feature's kind, offset and width."""
-
-
-def places(table: FeatureTable) -> list[Place]:
-    return table.rows[:, [KIND, OFFSET, WIDTH]].tolist()  # type: ignore[no-any-return]
 
 
 def read_only(array: NDArray[np.uint8]) -> NDArray[np.uint8]:
@@ -53,7 +51,7 @@ class Output:
         self.used = np.array(sizes)
         for kind in set(table.variable_kinds):
             # A guess, from the fewest bytes in which a value is usually stored.
-            sizes[kind] += min(size, 1 << 21) // {BYTES: 8, FLOAT: 4, INT64: 2}[kind]
+            sizes[kind] += min(size, MOST_GUESSED) // {BYTES: 8, FLOAT: 4, INT64: 2}[kind]
         self.values: dict[int, NDArray[Any]] = {
             BYTES: np.empty((2, sizes[BYTES]), np.int64),
             FLOAT: np.empty(sizes[FLOAT], np.float32),
@@ -104,43 +102,60 @@ class Output:
         if not rows:
             return
         self.bounds[:, :, rows] = 0
-        for kind, offset, width in places(self._table):
+        for kind, offset, width in self._table.places.values():
             if kind == BYTES and width > 0:
                 at = offset * self._stride + np.array(rows)[:, None] * width + np.arange(width)
                 self.values[BYTES][:, at] = 0
 
-    def column(
-        self, blobs: Blobs, key: str, feature: Stored, place: Place, problems: Problems
-    ) -> Chunk:
-        kind, offset, width = place
-        values = self.values[kind]
-        if not isinstance(feature, FixedLenFeature):
-            starts, ends = self.bounds[offset]
-            if kind != BYTES:
-                return Sequences(values, starts, ends)
-            pairs, splits = Sequences.packed([Sequences(self._pairs(), starts, ends)])
-            items = Blobs(blobs.values, *pairs.T).rows()
-            if feature.dtype is str:
-                items = decoded(items, key, splits, problems)
-            return Sequences.from_splits(object_array(items), splits)
+    def columns(self, data: NDArray[np.uint8], problems: Problems) -> dict[str, Chunk]:
+        """One for each feature, in order. `data` is the buffer that was parsed."""
+        table = self._table
+        columns: dict[str, Any] = dict.fromkeys(table.features)
+        for kind, offsets in table.scalars.items():
+            if offsets:
+                columns.update(zip(offsets, map(Array, self._scalars(kind)), strict=True))
+        for key in [key for key, column in columns.items() if column is None]:
+            feature = table.features[key]
+            if isinstance(feature, FixedLenFeature):
+                columns[key] = self._fixed(data, key, feature, problems)
+            else:
+                columns[key] = self._variable(data, key, feature, problems)
+        return columns
+
+    def _scalars(self, kind: int) -> NDArray[Any]:
+        """A row for each feature that is one number of this kind."""
+        values, offsets = self.values[kind], self._table.scalars[kind]
+        width = self._table.widths[kind]
+        block = values[: width * self._stride].reshape(width, self._stride)[:, : self._rows]
+        # Whoever keeps only the labels must not keep the far longer lists beside them alive.
+        alone = len(values) == len(offsets) * self._stride
+        return block if alone else block.take(list(offsets.values()), axis=0)
+
+    def _fixed(self, data: Any, key: str, feature: FixedLenFeature, problems: Problems) -> Chunk:
+        kind, offset, width = self._table.places[key]
         start = offset * self._stride
+        values = self.values[kind][..., start : start + self._rows * width]
+        if kind == BYTES:
+            spans = Blobs(data, values[0], values[1])
+            default = feature.default_value
+            if default is not None and spans.starts.min(initial=0) >= 0:  # No row lacks it.
+                default = None
+            if not feature.shape and feature.dtype is bytes and default is None:
+                return spans
+            values = objects_of(spans, key, feature, lambda at: at // width, problems)
+            if default is not None:
+                values.reshape(-1, width)[spans.starts[::width] < 0] = default.ravel()
+        return Array(values.reshape(self._rows, *feature.shape))
+
+    def _variable(self, data: Any, key: str, feature: Feature, problems: Problems) -> Chunk:
+        kind, offset, _ = self._table.places[key]
+        bounds = self.bounds[offset, 0], self.bounds[offset, 1]
         if kind != BYTES:
-            flat = values[start : start + self._rows * width]
-            return Array(flat.reshape(self._rows, *feature.shape) if feature.shape else flat)
-        spans = Blobs(blobs.values, *values[:, start : start + self._rows * width])
-        default = feature.default_value
-        missing = [] if default is None else np.flatnonzero(spans.starts < 0).tolist()
-        if not feature.shape and feature.dtype is bytes and not missing:
-            return spans
-        items = spans.rows()
-        if feature.dtype is str:
-            items = decoded(items, key, np.arange(self._rows + 1) * width, problems)
-        if default is not None:
-            for index in missing:
-                items[index] = default.flat[index % width]
-        if not feature.shape:
-            return Rows(items)
-        return Array(object_array(items).reshape(self._rows, *feature.shape))
+            return Sequences(self.values[kind], *bounds)
+        pairs, splits = Sequences.packed([Sequences(self._pairs(), *bounds)])
+        spans = Blobs(data, *np.ascontiguousarray(pairs.T))
+        values = objects_of(spans, key, feature, partial(row_of, splits), problems)
+        return Sequences.from_splits(values, splits)
 
     def _pairs(self) -> NDArray[np.int64]:
         """The start and end of each bytes value, side by side."""
@@ -149,13 +164,22 @@ class Output:
         return self._paired
 
 
-def decoded(items: list[bytes], key: str, splits: NDArray[Any], problems: Problems) -> list[str]:
-    texts = []
-    for index, item in enumerate(items):
+def row_of(splits: NDArray[np.int64], at: Any) -> Any:
+    """The rows that hold some of the items which `splits` divides."""
+    return splits.searchsorted(at, "right") - 1
+
+
+def objects_of(
+    spans: Blobs, key: str, feature: Feature, row_at: Callable[[int], int], problems: Problems
+) -> NDArray[np.object_]:
+    """The values of a bytes feature. `row_at` gives the record that one of them is in."""
+    with suppress(UnicodeDecodeError):
+        return spans.objects(text=feature.dtype is str)
+    texts = spans.objects()
+    for index, blob in enumerate(texts):
         try:
-            texts.append(item.decode())
+            texts[index] = blob.decode()
         except UnicodeDecodeError as error:
-            row = int(splits.searchsorted(index, side="right")) - 1
-            problems.setdefault(row, f"feature {key!r} is not UTF-8 ({error}). Parse it as bytes")
-            texts.append("")
+            problem = f"feature {key!r} is not UTF-8 ({error}). Parse it as bytes"
+            problems.setdefault(int(row_at(index)), problem)
     return texts

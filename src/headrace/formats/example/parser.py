@@ -1,15 +1,14 @@
 """Parses chunks of serialized Examples into columns."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from headrace.core.chunks import Batches, Blobs, Chunk, Rows, Struct, Traced
 from headrace.core.errors import InvalidArgumentError
-from headrace.core.stacking import object_array
 from headrace.core.structure import Layout
 from headrace.formats.example import messages
 from headrace.formats.example.assembly import Assembled, MisfitError, assemble
@@ -22,15 +21,16 @@ from headrace.formats.example.features import (
     kind_of,
     stored_lists,
 )
-from headrace.formats.example.output import Output, Problems, places
+from headrace.formats.example.output import Output, Problems
 from headrace.formats.example.single import SingleReader, reads_singly
 from headrace.formats.example.table import FeatureTable
 
 CACHED_PARSERS = 64
 
+TAKE_PACKED_RECORDS: set[Callable[..., Any]] = {len}
+"""The functions whose first argument may be a chunk of records, in place of their batch."""
 
-TAKE_PACKED_RECORDS: set[Callable[..., Any]] = set()
-"""The public functions whose first argument may be a chunk of records, in place of a batch."""
+_P = TypeVar("_P")
 
 
 class ParseError(InvalidArgumentError):
@@ -58,25 +58,23 @@ def checked_features(features: Any, name: str = "features") -> dict[str, Feature
     return checked
 
 
-_recent: dict[int, tuple[dict[str, Feature], "Parser"]] = {}
+class Kept(Generic[_P]):
+    """Keeps parsers for later calls, whether they pass the same features or equal ones."""
 
+    def __init__(self, make: Callable[[dict[str, Feature]], _P]) -> None:
+        self._by_value = lru_cache(CACHED_PARSERS)(lambda items: make(dict(items)))
+        self._by_id: dict[int, tuple[dict[str, Feature], tuple[str, ...], _P]] = {}
 
-def parser_for(features: Any, name: str = "features") -> "Parser":
-    """A parser that is kept for later calls, whether they pass these features or equal ones."""
-    # The id is only a hint. Comparing with the same objects costs far less than hashing them.
-    known, parser = _recent.get(id(features), (None, None))
-    if parser is None or known != features or parser.keys != tuple(features):
-        if len(_recent) >= CACHED_PARSERS:
-            _recent.clear()
-        known = checked_mapping(name, features)
-        parser = _parser_by_value(tuple(known.items()))
-        _recent[id(features)] = known, parser
-    return parser
-
-
-@lru_cache(maxsize=CACHED_PARSERS)
-def _parser_by_value(items: tuple[tuple[str, Feature], ...]) -> "Parser":
-    return Parser(checked_features(dict(items)))
+    def get(self, features: Any, name: str = "features") -> _P:
+        # The id is only a hint. Comparing with the same objects costs far less than hashing them.
+        known, keys, parser = self._by_id.get(id(features), (None, None, None))
+        if parser is None or known != features or keys != tuple(features):
+            if len(self._by_id) >= CACHED_PARSERS:
+                self._by_id.clear()
+            known = checked_mapping(name, features)
+            parser = self._by_value(tuple(known.items()))
+            self._by_id[id(features)] = known, tuple(known), parser
+        return parser
 
 
 class Parser:
@@ -84,13 +82,11 @@ class Parser:
 
     def __init__(self, features: dict[str, Feature], strict: bool = False) -> None:
         self.features = features
-        self.keys = tuple(features)
         self._strict = strict
-        self._layout = Layout(dict, self.keys)
+        self._layout = Layout(dict, tuple(features))
         self._lists = stored_lists(features)
         self._assembles = self._lists != features
         self._table = FeatureTable(self._lists)
-        self._places = dict(zip(self._lists, places(self._table), strict=True))
         self._reads_singly = all(map(reads_singly, features.values()))
         self._idle_readers: list[SingleReader] = []
 
@@ -106,13 +102,9 @@ class Parser:
         problems: Problems = {}
         blobs = as_blobs(records, problems)
         output, refused = self._filled(blobs)
-        if refused and (rewritten := self._review(blobs, refused, problems)):
-            blobs = Blobs.of([rewritten.get(row, old) for row, old in enumerate(blobs.rows())])
-            output, _ = self._filled(blobs)
-        lists = {
-            key: output.column(blobs, key, feature, self._places[key], problems)
-            for key, feature in self._lists.items()
-        }
+        if refused and (mended := reviewed(blobs, refused, "Example", self._check, problems)):
+            blobs, (output, _) = mended, self._filled(mended)
+        lists = output.columns(blobs.values, problems)
         if not problems and not self._assembles:
             return Struct(self._layout, list(lists.values()), blobs.length), problems
         while True:
@@ -142,7 +134,7 @@ class Parser:
         try:
             reader = self._idle_readers.pop()
         except IndexError:
-            reader = SingleReader(self.features, self._table, self._places, self._strict)
+            reader = SingleReader(self.features, self._table, self._strict)
         example = reader.read(record)
         self._idle_readers.append(reader)
         return example
@@ -152,19 +144,8 @@ class Parser:
         output = Output(self._table, self._strict, blobs.length, size)
         return output, output.fill(blobs)
 
-    def _review(self, blobs: Blobs, rows: list[int], problems: Problems) -> dict[int, bytes]:
-        """Has protobuf judge records that the kernel refused, and rewrite those that are valid."""
-        rewritten = {}
-        for row, record in zip(rows, blobs.take(np.array(rows)).rows(), strict=True):
-            try:
-                example = messages.decode_message(record)
-                self._check(messages.lists_of(example))
-                rewritten[row] = example.SerializeToString()
-            except InvalidArgumentError as error:
-                problems.setdefault(row, str(error))
-        return rewritten
-
-    def _check(self, lists: Mapping[str, tuple[int, Any]]) -> None:
+    def _check(self, example: Any) -> None:
+        lists = messages.lists_of(example)
         for key, feature in self._lists.items():
             fixed = feature if isinstance(feature, FixedLenFeature) else None
             if key not in lists:
@@ -187,6 +168,28 @@ class Parser:
             )
 
 
+parser_for = Kept(lambda features: Parser(checked_features(features))).get
+
+
+def reviewed(
+    blobs: Blobs, rows: list[int], name: str, check: Callable[[Any], None], problems: Problems
+) -> Blobs | None:
+    """Has protobuf and `check` judge the records that a kernel refused.
+
+    Gives all the records, with the valid ones among those in the usual layout, or None if none is.
+    """
+    rewritten = {}
+    for row, record in zip(rows, blobs.take(np.array(rows)).rows(), strict=True):
+        try:
+            check(message := messages.decode_message(record, name))
+            rewritten[row] = message.SerializeToString()
+        except InvalidArgumentError as error:
+            problems.setdefault(row, str(error))
+    if not rewritten:
+        return None
+    return Blobs.of([rewritten.get(row, old) for row, old in enumerate(blobs.rows())])
+
+
 def check_kind(subject: str, kind: int, feature: Feature) -> None:
     if kind != (wanted := kind_of(feature.dtype)):
         raise InvalidArgumentError(f"{subject} holds {KIND_NAMES[kind]}, not {KIND_NAMES[wanted]}")
@@ -196,8 +199,6 @@ def stack_examples(examples: Chunk) -> Any:
     """As `Chunk.stack`, also for no examples at all."""
     if isinstance(examples, Struct) and not examples.length:
         return examples.layout.build(map(stack_examples, examples.children))
-    if isinstance(examples, Rows):  # Only bytes and text are parsed into rows.
-        return object_array([])
     return examples.stack()
 
 

@@ -1,19 +1,19 @@
-"""Parses chunks of serialized SequenceExamples into columns.
+"""Parses serialized SequenceExamples.
 
 The context has the layout of an Example, and goes to that parser. Each step of a feature list is
-then read as if it were an example of its own, and the steps are grouped by record at the end.
+treated as an example of its own, and the steps are grouped by record at the end.
 """
 
 import math
-from functools import lru_cache
+from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from headrace.core.chunks import EMPTY, Array, Blobs, Chunk, Sequences, Struct
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.ragged import Ragged
-from headrace.core.stacking import object_array
 from headrace.core.structure import Layout
 from headrace.formats.example import messages
 from headrace.formats.example.assembly import (
@@ -33,155 +33,189 @@ from headrace.formats.example.features import (
     FixedLenFeature,
     FixedLenSequenceFeature,
     SparseFeature,
-    checked_mapping,
     kind_of,
     stored_lists,
 )
-from headrace.formats.example.output import Problems, decoded, read_only
-from headrace.formats.example.parser import CACHED_PARSERS, Parser, as_blobs, check_kind, parser_for
+from headrace.formats.example.output import MOST_GUESSED, Problems, objects_of, read_only, row_of
+from headrace.formats.example.parser import Kept, Parser, as_blobs, check_kind, parser_for, reviewed
+from headrace.formats.example.single import reads_singly
 from headrace.formats.example.table import FeatureTable
 
+_START = np.zeros(1, np.int64)
 _TRIPLE = Layout(tuple, (0, 1, 2))
 
-
-class _UnusualError(Exception):
-    """The kernels refused some record, so protobuf must judge."""
+_Parsed = dict[str, Any]
 
 
-def sequence_parser_for(context_features: Any, sequence_features: Any) -> "SequenceParser":
-    if not (context_features or sequence_features):
-        raise InvalidArgumentError("Pass `context_features`, `sequence_features` or both.")
-    context = parser_for(context_features, "context_features") if context_features else None
-    features = checked_mapping("sequence_features", sequence_features) if sequence_features else {}
-    return _parser_by_value(context, tuple(features.items()))
+class _Steps:
+    """The feature lists of some records, as the kernel reads them. It explains the parts."""
 
+    def __init__(self, parser: "SequenceParser", blobs: Blobs, size: int) -> None:
+        """`size` is how many bytes the records have together."""
+        table, rows = parser.table, blobs.length
+        self.data = read_only(blobs.values)
+        self.spans = np.empty((rows, len(table.rows) + 1, 2), np.int64)
+        self.marks = np.empty((len(table.rows), rows + 1), np.int64)
+        refused = np.empty(rows, np.bool_)
+        room = min(size, MOST_GUESSED)
+        needed, steps = room, room // 2
+        for _ in range(2):  # If the guess is too small, the kernel tells what is needed.
+            room = needed
+            self.values: dict[int, NDArray[Any]] = {
+                BYTES: np.empty((2, room * (BYTES in parser.kinds)), np.int64),
+                FLOAT: np.empty(room * (FLOAT in parser.kinds), np.uint32),
+                INT64: np.empty(room * (INT64 in parser.kinds), np.int64),
+            }
+            self.splits = np.empty(steps + 1, np.int64)
+            needed, steps, any_refused = parser.kernel(
+                *(self.data, blobs.starts, blobs.ends, table.rows, table.slots, table.words),
+                *(parser.rules, *self.values.values(), self.splits, self.spans, self.marks),
+                refused,
+            )
+            if needed <= room and steps < len(self.splits):
+                break
+        self.values[FLOAT] = self.values[FLOAT].view(np.float32)
+        self.refused = np.flatnonzero(refused).tolist() if any_refused else []
 
-@lru_cache(maxsize=CACHED_PARSERS)
-def _parser_by_value(
-    context: Parser | None, items: tuple[tuple[str, Feature], ...]
-) -> "SequenceParser":
-    return SequenceParser(context, dict(items))
+    def of_list(
+        self, index: int, key: str, feature: Feature, problems: Problems
+    ) -> tuple[NDArray[Any], Int64s]:
+        """A list's values, and the places among all the values at which its steps start and end."""
+        marks, kind = self.marks[index], kind_of(feature.dtype)
+        splits = self.splits[marks.item(0) : marks.item(-1) + 1]
+        first = splits.item(0)
+        values = self.values[kind][..., first : splits.item(-1)]
+        if kind != BYTES:
+            return values, splits
+
+        def row_at(at: int) -> Any:
+            return row_of(self.splits[marks], first + at)
+
+        spans = Blobs(self.data, values[0], values[1])
+        return objects_of(spans, key, feature, row_at, problems), splits
 
 
 class SequenceParser:
-    def __init__(self, context: Parser | None, features: dict[str, Feature]) -> None:
+    """Threads may share a parser."""
+
+    def __init__(self, features: dict[str, Feature]) -> None:
+        from headrace.formats.example.sequence_kernels import parse
+
         for key, feature in features.items():
             if isinstance(feature, FixedLenFeature | SparseFeature):
                 raise InvalidArgumentError(
                     f"Feature list {key!r} must be a FixedLenSequenceFeature, a VarLenFeature or "
                     f"a RaggedFeature, not {feature}."
                 )
-        self._context = context
         self._features = features
-        self._lists = stored_lists(features)
-        self._table = FeatureTable(self._lists)
+        self._fixed = {k: f for k, f in features.items() if isinstance(f, FixedLenSequenceFeature)}
+        self._reads_singly = all(map(reads_singly, features.values()))
+        self.kernel: Any = parse
+        self.table = FeatureTable(stored_lists(features))
+        self.kinds = set(self.table.variable_kinds)
+        rules = {k: (math.prod(f.shape), not f.allow_missing) for k, f in self._fixed.items()}
+        self.rules = np.array(
+            [rules.get(key, (-1, False)) for key in self.table.features], np.int64
+        ).reshape(-1, 2)
 
-    def parse(self, records: Chunk) -> tuple[Chunk, Problems]:
+    def parse(self, records: Chunk, context: Parser | None) -> tuple[Chunk, Problems]:
         """Returns triples of context, feature lists and lengths, unless there are problems."""
         problems: Problems = {}
         blobs = as_blobs(records, problems)
+        steps = _Steps(self, blobs, blobs.nbytes())
+        if steps.refused:
+            mended = reviewed(blobs, steps.refused, "SequenceExample", self._check, problems)
+            if problems or not mended:
+                return EMPTY, problems
+            steps = _Steps(self, mended, mended.nbytes())
+        contexts: Chunk = _struct({}, blobs.length)
+        if context:
+            contexts, faults = context.parse(Blobs(steps.data, *steps.spans[:, -1].T.copy()))
+            problems |= faults | problems
         try:
-            try:
-                examples = self._read(blobs, problems)
-            except _UnusualError:
-                examples = self._read(self._rewritten(blobs, problems), problems)
+            parts = [_struct(part, blobs.length) for part in self._columns(steps, problems)]
         except MisfitError as misfit:
             return EMPTY, dict.fromkeys(misfit.rows.tolist(), misfit.problem) | problems
-        return (EMPTY if problems else examples), problems
+        return EMPTY if problems else Struct(_TRIPLE, [contexts, *parts], blobs.length), problems
 
-    def _read(self, blobs: Blobs, problems: Problems) -> Chunk:
-        from headrace.formats.example import sequence_kernels
-
-        table, data, rows = self._table, read_only(blobs.values), blobs.length
-        spans = np.empty((len(self._lists) + 1, 2, rows), np.int64)
-        if not sequence_kernels.locate(
-            data, blobs.starts, blobs.ends, table.rows, table.slots, table.words, spans
-        ):
-            raise _UnusualError
-        steps, splits, missing = {}, {}, {}
-        for index, (key, stored) in enumerate(self._lists.items()):
-            feature_lists = Blobs(data, spans[index, 0], spans[index, 1])
-            steps[key], splits[key] = _steps(feature_lists, key, stored, problems)
-            missing[key] = feature_lists.starts < 0
-        context = _struct({}, rows)
-        if self._context:
-            context, faults = self._context.parse(Blobs(data, spans[-1, 0], spans[-1, 1]))
-            problems |= faults | problems
-        columns, lengths = {}, {}
-        for key, feature in self._features.items():
-            if isinstance(feature, FixedLenSequenceFeature):
-                if not feature.allow_missing:
-                    problem = f"feature list {key!r} is missing, and `allow_missing` is false"
-                    refuse(missing[key], problem)
-                columns[key] = _fixed_steps(key, feature, steps[key], splits[key])
-                lengths[key] = Array(splits[key][1:] - splits[key][:-1])
+    def parse_quickly(self, record: Any, context: Parser | None) -> tuple[_Parsed, _Parsed] | None:
+        """One context and its feature lists, or None for a record or features that need `parse`."""
+        if type(record) is not bytes or not self._reads_singly:
+            return None
+        steps = _Steps(
+            self,
+            Blobs(np.frombuffer(record, np.uint8), _START, np.array([len(record)])),
+            len(record),
+        )
+        if steps.refused:
+            return None
+        start, end = steps.spans[0, -1].tolist()
+        example = context.parse_quickly(record[start:end]) if context else {}
+        lists: _Parsed = {}
+        problems: Problems = {}
+        for index, (key, feature) in enumerate(self._features.items()):
+            values, splits = steps.of_list(index, key, feature, problems)
+            if fixed := self._fixed.get(key):
+                lists[key] = values.reshape(-1, *fixed.shape).copy()
             else:
-                columns[key] = _ragged_steps(key, feature, steps, splits)
-        return Struct(_TRIPLE, [context, _struct(columns, rows), _struct(lengths, rows)], rows)
+                lists[key] = Ragged._unchecked(values.copy(), splits - splits[0])
+        return None if example is None or problems else (example, lists)
 
-    def _rewritten(self, blobs: Blobs, problems: Problems) -> Blobs:
-        """The records in the usual layout, with the invalid ones emptied."""
-        records = blobs.rows()
-        for row, record in enumerate(records):
-            try:
-                message = messages.decode_message(record, "SequenceExample")
-                for key, feature in self._lists.items():
-                    if key in message.feature_lists.feature_list:
-                        _check_kinds(key, feature, message.feature_lists.feature_list[key].feature)
-                records[row] = message.SerializeToString()
-            except InvalidArgumentError as error:
-                records[row], problems[row] = b"", str(error)
-        return Blobs.of(records)
+    def _columns(self, steps: _Steps, problems: Problems) -> tuple[_Parsed, _Parsed]:
+        """The feature lists, and the lengths of those that are padded."""
+        lists, marks = {}, {}
+        for index, (key, stored) in enumerate(self.table.features.items()):
+            values, splits = steps.of_list(index, key, stored, problems)
+            lists[key] = Sequences.from_splits(values, splits - splits[0])
+            marks[key] = steps.marks[index] - steps.marks[index, 0]
+        columns = {
+            key: padded(self._fixed[key], lists[key].values, marks[key])
+            if key in self._fixed
+            else _ragged_steps(key, feature, lists, marks)
+            for key, feature in self._features.items()
+        }
+        return columns, {key: Array(marks[key][1:] - marks[key][:-1]) for key in self._fixed}
+
+    def _check(self, message: Any) -> None:
+        found = message.feature_lists.feature_list
+        for (key, stored), (size, required) in zip(
+            self.table.features.items(), self.rules.tolist(), strict=True
+        ):
+            if required and key not in found:
+                raise InvalidArgumentError(
+                    f"feature list {key!r} is missing, and `allow_missing` is false"
+                )
+            for number, step in enumerate(found[key].feature if key in found else ()):
+                kind, values = messages.list_of(step)
+                if kind:
+                    check_kind(f"step {number} of feature list {key!r}", kind, stored)
+                if 0 <= size != len(values):
+                    raise InvalidArgumentError(
+                        f"feature list {key!r} has a step without the {size} values that shape "
+                        f"{list(self._fixed[key].shape)} needs"
+                    )
 
 
-def _check_kinds(key: str, feature: Feature, steps: Any) -> None:
-    for number, step in enumerate(steps):
-        if kind := messages.kind_in(step):
-            check_kind(f"step {number} of feature list {key!r}", kind, feature)
+_PARSERS = Kept(SequenceParser)
+
+
+def sequence_parsers(context: Any, lists: Any) -> tuple[Parser | None, SequenceParser]:
+    """Those for the context, if any, and for the feature lists."""
+    if not (context or lists):
+        raise InvalidArgumentError("Pass `context_features`, `sequence_features` or both.")
+    return (
+        parser_for(context, "context_features") if context else None,
+        _PARSERS.get(lists, "sequence_features") if lists else _parser_of_no_lists(),
+    )
+
+
+@cache
+def _parser_of_no_lists() -> SequenceParser:
+    return SequenceParser({})
 
 
 def _struct(columns: dict[str, Any], length: int) -> Struct:
     return Struct(Layout(dict, tuple(columns)), list(columns.values()), length)
-
-
-def _steps(
-    lists: Blobs, key: str, feature: Feature, problems: Problems
-) -> tuple[Sequences, Int64s]:
-    """The values of each step, and the splits that divide the steps among the records."""
-    from headrace.formats.example.sequence_kernels import read_steps
-
-    kind, splits = kind_of(feature.dtype), np.empty(lists.length + 1, np.int64)
-
-    def read(steps: int, count: int) -> tuple[Any, Int64s, int]:
-        step_splits = np.empty(steps + 1, np.int64)
-        floats = np.empty(count * (kind == FLOAT), np.uint32)
-        int64s = np.empty(count * (kind == INT64), np.int64)
-        blobs = np.empty((2, count * (kind == BYTES)), np.int64)
-        count = read_steps(
-            lists.values, lists.starts, lists.ends, kind, floats, int64s, blobs, step_splits, splits
-        )
-        values = floats.view(np.float32) if kind == FLOAT else int64s if kind == INT64 else blobs
-        return values, step_splits, count
-
-    # With no room, the kernel only counts.
-    if (count := read(0, 0)[2]) < 0:
-        raise _UnusualError
-    values, step_splits, _ = read(splits[-1], count)
-    if kind == BYTES:
-        items = Blobs(lists.values, *values).rows()
-        if feature.dtype is str:
-            items = decoded(items, key, step_splits[splits], problems)
-        values = object_array(items)
-    return Sequences.from_splits(values, step_splits), splits
-
-
-def _fixed_steps(
-    key: str, feature: FixedLenSequenceFeature, steps: Sequences, splits: Int64s
-) -> Assembled:
-    size, shape = math.prod(feature.shape), list(feature.shape)
-    problem = f"feature list {key!r} has a step without the {size} values that shape {shape} needs"
-    refuse(steps.lengths() != size, problem, splits)
-    return padded(feature, steps.values, splits)
 
 
 def _ragged_steps(

@@ -17,7 +17,7 @@ from headrace.formats.example.features import (
     RaggedFeature,
     Stored,
 )
-from headrace.formats.example.output import Output, Place
+from headrace.formats.example.output import Output
 from headrace.formats.example.table import FeatureTable
 
 _ROOM = 1 << 16
@@ -35,13 +35,7 @@ def reads_singly(feature: Feature) -> bool:
 class SingleReader:
     """Reuses one row of output, with a getter for each feature. One thread at a time may use it."""
 
-    def __init__(
-        self,
-        features: Mapping[str, Feature],
-        table: FeatureTable,
-        places: Mapping[str, Place],
-        strict: bool,
-    ) -> None:
+    def __init__(self, features: Mapping[str, Feature], table: FeatureTable, strict: bool) -> None:
         from headrace.formats.example.kernels import DONE
 
         self._done = DONE
@@ -49,7 +43,9 @@ class SingleReader:
         self._unused = self._output.used.copy() if table.variable_kinds else None
         self._starts, self._ends = np.zeros((2, 1), np.int64)
         self._record = b""
-        self._getters = [(key, self._getter(features[key], *places[key])) for key in features]
+        self._getters = [
+            (key, self._getter(feature, *table.places[key])) for key, feature in features.items()
+        ]
 
     def read(self, record: bytes) -> dict[str, Any] | None:
         """Gives None for a record that is invalid, unusual or very long."""
@@ -70,6 +66,8 @@ class SingleReader:
     def _getter(self, feature: Feature, kind: int, offset: int, width: int) -> Getter:
         values = self._output.values[kind]
         if isinstance(feature, FixedLenFeature):
+            if kind == BYTES and not feature.shape:
+                return partial(self._blob, feature, values[:, offset])
             if kind == BYTES:
                 return partial(self._fixed_blobs, feature, values[:, offset : offset + width])
             if feature.shape:
@@ -80,20 +78,25 @@ class SingleReader:
         def variable() -> NDArray[Any]:
             start, end = bounds.tolist()
             if kind == BYTES:
-                return object_array(self._blobs(feature, *values[:, start:end].tolist()))
+                return self._blobs(feature, *values[:, start:end].tolist())
             return values[start:end].copy()
 
         if isinstance(feature, FixedLenSequenceFeature) and feature.shape:
             return lambda: variable().reshape(-1, *feature.shape)
         return variable
 
-    def _fixed_blobs(self, feature: FixedLenFeature, spans: NDArray[np.int64]) -> Any:
-        starts, ends = spans.tolist()
-        if feature.default_value is not None and starts and starts[0] < 0:
-            return feature.default_value.copy()[()]
-        items = self._blobs(feature, starts, ends)
-        return object_array(items).reshape(feature.shape) if feature.shape else items[0]
+    def _blob(self, feature: Any, span: NDArray[np.int64]) -> Any:
+        start, end = span.tolist()
+        if start < 0:
+            return feature.default_value[()]
+        return self._record[start:end].decode() if feature.dtype is str else self._record[start:end]
 
-    def _blobs(self, feature: Feature, starts: list[int], ends: list[int]) -> list[Any]:
+    def _fixed_blobs(self, feature: Any, spans: NDArray[np.int64]) -> Any:
+        starts, ends = spans.tolist()
+        if starts and starts[0] < 0:
+            return feature.default_value.copy()
+        return self._blobs(feature, starts, ends).reshape(feature.shape)
+
+    def _blobs(self, feature: Feature, starts: list[int], ends: list[int]) -> NDArray[Any]:
         items = map(self._record.__getitem__, map(slice, starts, ends))
-        return list(map(bytes.decode, items) if feature.dtype is str else items)
+        return object_array(list(map(bytes.decode, items) if feature.dtype is str else items))

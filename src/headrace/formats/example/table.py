@@ -25,11 +25,15 @@ _WORD = 2**64 - 1
 
 class FeatureTable:
     def __init__(self, features: Mapping[str, Feature]) -> None:
+        self.features = features
         self.rows = np.zeros((len(features), SINGLE_TAGS + 1), np.int64)
         # An open-addressed hash table of row numbers, sparse enough that probes rarely collide.
         self.slots = np.full(1 << (8 * len(features)).bit_length(), -1, np.int64)
         self.widths = {BYTES: 0, FLOAT: 0, INT64: 0}
         self.variable_kinds: list[int] = []
+        self.scalars: dict[int, dict[str, int]] = {FLOAT: {}, INT64: {}}
+        """The offsets of the features that are one number, by kind and key."""
+
         self.rows[:, SINGLE_TAGS] = -(2**62)  # Matches nothing.
         words: list[int] = []
         defaults: list[int] = []
@@ -49,12 +53,15 @@ class FeatureTable:
             self.widths[kind] += width
             # The six bytes between the key and a lone packed number, were that of size 0.
             tags = bytes([0x12, 4, kind << 3 | 2, 2, 0x0A, 0])
+            if not feature.shape and kind != BYTES:
+                self.scalars[kind][key] = int(row[OFFSET])
             if width == 1 and kind != BYTES:
                 row[SINGLE_TAGS] = int.from_bytes(tags, "little")
             if default is not None and kind != BYTES:
                 defaults += default.ravel().view(np.uint32 if kind == FLOAT else np.int64).tolist()
         self.words = np.array(words, np.int64)
         self.defaults = np.array(defaults, np.int64)
+        self.places = dict(zip(features, self.rows[:, [KIND, OFFSET, WIDTH]].tolist(), strict=True))
 
     def _insert(self, index: int, first: int, rest: list[int]) -> None:
         """Hashes as `wire.find_feature` does."""
