@@ -150,7 +150,8 @@ def _sizes(chunk: Chunk) -> int | NDArray[np.int64]:
     if chunk.length == 1 or (isinstance(chunk, Array) and not chunk.array.dtype.hasobject):
         return chunk.nbytes() // chunk.length
     if isinstance(chunk, Spans) and not chunk.values.dtype.hasobject:
-        return chunk.lengths() * chunk.values[:1].nbytes
+        item = chunk.values[:1].nbytes
+        return chunk.lengths() if item == 1 else chunk.lengths() * item
     if isinstance(chunk, Traced):
         return _sizes(chunk.records)
     if isinstance(chunk, Struct):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from headrace.core.errors import InvalidArgumentError
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from headrace.stats.markup import Markup
+
+_MOST_WAITING = 2**15
+_ARRAY_OVERHEAD = 16  # In values.
 
 # One lock for all aggregators, which leaves them picklable, and safe to use after a fork.
 _LOCK = threading.RLock()
@@ -45,12 +49,15 @@ class StatsAggregator(Viewable):
     def __init__(self) -> None:
         self._kinds: dict[str, str] = {}
         self._histograms: dict[str, Histogram] = {}
+        self._waiting: dict[str, list[NDArray[Any]]] = {}
+        self._waiting_values = 0
         self._scalars: dict[str, float] = {}
         self._counters: dict[str, int] = {}
 
     @property
     def histograms(self) -> dict[str, Histogram]:
         with _LOCK:
+            self._settle()
             return {tag: self._histograms[tag].copy() for tag in sorted(self._histograms)}
 
     @property
@@ -92,6 +99,18 @@ class StatsAggregator(Viewable):
                 "tag, or another `prefix` in `set_stats_aggregator`."
             )
 
+    def _add_later(self, tag: str, values: NDArray[Any]) -> None:
+        """Each NumPy call may hand the GIL to another thread, so few large ones cost far less."""
+        self._waiting.setdefault(tag, []).append(values)
+        self._waiting_values += len(values) + _ARRAY_OVERHEAD
+        if self._waiting_values >= _MOST_WAITING:
+            self._settle()
+
+    def _settle(self) -> None:
+        waiting, self._waiting, self._waiting_values = self._waiting, {}, 0
+        for tag, arrays in waiting.items():
+            self._histograms[tag].add_each(np.concatenate(arrays))
+
     def _histogram(self, tag: str, unit: str) -> Histogram:
         histogram = self._histograms.get(tag)
         if histogram is None or histogram.unit != unit:
@@ -119,7 +138,8 @@ class Channel:
 
     def observe_each(self, tag: str, values: NDArray[Any], unit: str = "") -> None:
         with _LOCK:
-            self.aggregator._histogram(self.prefix + tag, unit).add_each(values)
+            self.declare(tag, unit)
+            self.aggregator._add_later(self.prefix + tag, values)
 
     def set(self, tag: str, value: float) -> None:
         tag = self.prefix + tag

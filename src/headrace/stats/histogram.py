@@ -3,6 +3,7 @@
 import math
 import sys
 from bisect import bisect_right
+from itertools import pairwise
 from numbers import Real
 from typing import Any, NamedTuple, Self
 
@@ -22,8 +23,6 @@ def _limits() -> list[float]:
 
 LIMITS = _limits()
 """A value goes in the bucket of the first limit above it."""
-
-_LIMIT_ARRAY = np.array(LIMITS)
 
 
 class Bucket(NamedTuple):
@@ -71,14 +70,13 @@ class Histogram:
     def add_each(self, values: NDArray[Any]) -> None:
         if not len(values):
             return
-        values = values.astype(np.float64, copy=False)
-        low, high = float(values.min()), float(values.max())
-        # The values of one chunk span few buckets, and searching just those is much faster.
+        values = np.sort(values).astype(np.float64, copy=False)
+        low, high = float(values[0]), float(values[-1])
         first, last = bisect_right(LIMITS, low), bisect_right(LIMITS, high)
-        counts = np.bincount(_LIMIT_ARRAY[first:last].searchsorted(values, side="right"))
-        for index, count in enumerate(counts.tolist(), first):
-            if count:
-                self.counts[index] = self.counts.get(index, 0) + count
+        ends = [*values.searchsorted(LIMITS[first:last]).tolist(), len(values)]
+        for index, (start, end) in enumerate(pairwise([0, *ends]), first):
+            if start < end:
+                self.counts[index] = self.counts.get(index, 0) + end - start
         self.count += len(values)
         self.sum += float(values.sum())
         self.sum_squares += float(np.square(values).sum())

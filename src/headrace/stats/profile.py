@@ -37,7 +37,7 @@ class StageProfile:
 
     elements: int
     bytes: int
-    """Exact for the first 1,024 elements or 2 MiB, and estimated from samples after that."""
+    """Exact for at least the first 128 elements or 2 MiB, and estimated from samples later."""
 
     self_time: float
     """The time in the stage's own work, summed over its threads, without that of its inputs."""
