@@ -52,6 +52,16 @@ class TorchLoader:
     """Gives a dataset's elements as tensors, an epoch for each pass, and can resume within one.
 
     It counts as an `IterableDataset`. Inside a `DataLoader`, each worker gives its own elements.
+
+    >>> loader = hr.Dataset.range(6).global_shuffle(seed=0).batch(2).to_torch()
+    >>> loader.set_epoch(3)
+    >>> batches = iter(loader)
+    >>> first, state = next(batches), loader.state_dict()
+    >>> rest = [batch.tolist() for batch in batches]
+    >>> loader.load_state_dict(state)
+    >>> loader.sampler.set_epoch(3)
+    >>> [batch.tolist() for batch in loader] == rest
+    True
     """
 
     batch_sampler = None  # Lightning expects one beside a `sampler`.
@@ -101,7 +111,7 @@ class TorchLoader:
         if self._shared[_USED_CALLS] >= 0 and _torch().utils.data.get_worker_info() is None:
             raise FailedPreconditionError(_IN_WORKERS)
         run = self._run
-        if run.iterator and not run.ended:
+        if run.iterator:
             state = run.iterator.state_dict(allow_pickle=allow_pickle)
             return {"epoch": run.epoch, "iterator": state}
         epoch = self._upcoming_epoch()
@@ -173,13 +183,15 @@ class _Tensors:
 
     def __next__(self) -> Any:
         run = self._run
-        if run.iterator is None:
-            run.iterator, run.epoch = self._begin()
+        if (iterator := run.iterator) is None:
+            if run.ended:
+                raise StopIteration
+            iterator, _ = run.iterator, run.epoch = self._begin()
         run.untouched = False
         try:
-            return to_tensors(self._torch, next(run.iterator))
+            return to_tensors(self._torch, next(iterator))
         except StopIteration:
-            run.ended = True
+            run.ended, run.iterator = True, None  # Its buffers are freed now, not by the next pass.
             raise
 
     def _begin(self) -> tuple[Iterator, int]:

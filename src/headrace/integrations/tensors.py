@@ -1,6 +1,5 @@
 """Turns the arrays of an element into PyTorch tensors that share their memory."""
 
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,8 @@ import numpy as np
 from headrace.core.ownership import is_instance_of
 from headrace.core.ragged import Ragged
 from headrace.core.structure import is_container, map_leaves
+
+_PLAIN = frozenset({bool, int, float, str, bytes, list})
 
 
 def to_tensors(torch: Any, value: Any) -> Any:
@@ -17,11 +18,15 @@ def to_tensors(torch: Any, value: Any) -> Any:
         return _dense(torch, value)
     if kind is tuple:
         return tuple([to_tensors(torch, item) for item in value])
+    if kind is dict:
+        return {key: to_tensors(torch, item) for key, item in value.items()}
+    if kind in _PLAIN:
+        return value
     if is_container(kind):
         return map_leaves(lambda leaf: to_tensors(torch, leaf), value)
     if isinstance(value, np.generic):
         tensor = _dense(torch, np.array(value))
-        return tensor if torch.is_tensor(tensor) else value
+        return value if type(tensor) is np.ndarray else tensor
     if kind is Ragged and torch.is_tensor(values := to_tensors(torch, value.values)):
         if not values.is_nested:
             return torch.nested.nested_tensor_from_jagged(values, _dense(torch, value.row_splits))
@@ -34,14 +39,19 @@ def to_tensors(torch: Any, value: Any) -> Any:
 
 
 def _dense(torch: Any, array: np.ndarray[Any, Any]) -> Any:
+    if array.flags.behaved:
+        try:
+            return torch.from_numpy(array)
+        except (
+            TypeError,
+            ValueError,
+        ):  # A dtype or byte order that it lacks, or a negative stride.
+            pass
     dtype = array.dtype
     if dtype.kind not in "biufc" or dtype.char in "gG":  # Long doubles would lose digits.
         if dtype.name == "bfloat16":
             return _dense(torch, array.view(np.int16)).view(torch.bfloat16)
         return array
-    if array.flags.writeable and array.flags.aligned:
-        with suppress(TypeError, ValueError):  # A negative stride, or foreign byte order.
-            return torch.from_numpy(array)
     try:
         plain = np.dtype(f"{dtype.kind}{dtype.itemsize}")
         return torch.from_numpy(np.array(array, plain, order="C").view(plain))

@@ -20,7 +20,8 @@ from numpy.typing import NDArray
 Bytes = NDArray[np.uint8]
 
 _ALIGNMENT = 64
-_MAP_FIXED = 0x10
+_HUGE_PAGE = 2 * 1024 * 1024
+_MAP_FIXED, _MADV_POPULATE_READ, _MADV_COLLAPSE = 0x10, 22, 25  # Linux's, which `mmap` lacks.
 
 _MOST_PINNED = 256
 """How many blocks elements may hold in all, however many runs they came from."""
@@ -37,6 +38,7 @@ def _libc() -> Any:
     libc.mmap.restype = ctypes.c_void_p
     libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
     libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+    libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
     return libc
 
 
@@ -52,9 +54,19 @@ class _Mapping:
 
     def __init__(self, descriptor: int, flags: int) -> None:
         self.size = size = os.fstat(descriptor).st_size
-        self.address = start = _map(descriptor, size, flags)
+        # Huge pages need an aligned address, so the file goes inside a larger stretch.
+        stretch = _map(-1, size + _HUGE_PAGE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        weakref.finalize(self, _libc().munmap, stretch, size + _HUGE_PAGE).atexit = False
+        self._start = start = _map(descriptor, size, flags | _MAP_FIXED, _up(stretch, _HUGE_PAGE))
         self.__array_interface__ = {"shape": (size,), "typestr": "u1", "data": (start, False)}
-        weakref.finalize(self, _libc().munmap, start, size).atexit = False
+
+    def advise(self, advice: int, offset: int = 0) -> None:
+        """Only for speed, so a kernel may refuse."""
+        _libc().madvise(self._start + offset, self.size - offset, advice)
+
+
+def _up(number: int, multiple: int) -> int:
+    return number + -number % multiple
 
 
 class Block:
@@ -108,7 +120,8 @@ class Block:
     def view(self, size: int) -> Bytes:
         """The whole block, which is known to have at least this size."""
         if self._mapping is None or self._mapping.size < size:
-            self._mapping = _Mapping(self.descriptor, mmap.MAP_SHARED | mmap.MAP_POPULATE)
+            self._mapping = _Mapping(self.descriptor, mmap.MAP_SHARED)
+            self._mapping.advise(_MADV_POPULATE_READ)
         return np.asarray(self._mapping)
 
     def private_view(self) -> Bytes:
@@ -141,12 +154,25 @@ class Block:
         offsets, end = [], self._used
         for size in sizes:
             offsets.append(end)
-            end += size + -size % _ALIGNMENT
-        # Mapped pages that turn out not to exist would be a crash, so they are allocated first.
-        if os.fstat(self.descriptor).st_size < end:
-            os.posix_fallocate(self.descriptor, 0, end)
+            end += _up(size, _ALIGNMENT)
+        if (size := os.fstat(self.descriptor).st_size) < end:
+            try:
+                self._grow(size, _up(end, _HUGE_PAGE) if end > _HUGE_PAGE else end)
+            except OSError:
+                os.ftruncate(self.descriptor, size)
+                raise
         self._used = end
         return offsets
+
+    def _grow(self, old: int, new: int) -> None:
+        """Huge pages are ten times quicker to get. Linux makes one of a range that has a page."""
+        if new > _HUGE_PAGE:
+            first = old - old % _HUGE_PAGE
+            for end in range(new, first, -_HUGE_PAGE):
+                os.posix_fallocate(self.descriptor, end - 1, 1)
+            _Mapping(self.descriptor, mmap.MAP_SHARED).advise(_MADV_COLLAPSE, first)
+        # Mapped pages that turn out not to exist would be a crash, so all are allocated now.
+        os.posix_fallocate(self.descriptor, old, new - old)
 
 
 def _before_fork() -> None:

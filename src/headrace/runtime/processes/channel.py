@@ -83,7 +83,7 @@ class _End:
         sizes = [buffer.size for buffer in buffers]
         head = pickle.dumps(_Head(message._replace(parcel=()), sizes, offsets, blocks))
         first: list[Any] = [_LENGTH.pack(len(head)), head]
-        later = [] if offsets else buffers
+        later: list[Any] = [] if offsets else buffers
         if sum(sizes) <= _SMALL_BYTES:
             first, later = first + later, []
         sent: Any = memoryview(b"".join(first))
