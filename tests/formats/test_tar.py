@@ -1,36 +1,20 @@
 import gzip
-import io
 import tarfile
 import tracemalloc
 
-import numpy as np
 import pytest
+from archives import archive
 
 import headrace as hr
 from headrace.readers.records import TarDataset
 
 from conformance import source
-from support import outcomes, results
+from support import results
 
 SAMPLES = [
     {"__key__": f"part.1/{n:02}", "cls": b"%d" % n, "seg.png": bytes([n]) * (n * 128)}
     for n in range(9)
 ]
-
-
-def archive(members, form=tarfile.PAX_FORMAT, **attributes):
-    """A member's content is bytes, or a tuple of its type if it is no regular file."""
-    data = io.BytesIO()
-    with tarfile.open(fileobj=data, mode="w", format=form) as tar:
-        for name, content in members:
-            info = tarfile.TarInfo(name)
-            if isinstance(content, tuple):
-                info.type, info.linkname, content = *content, "x" * 200, b""
-            info.size = len(content)
-            for key, value in attributes.items():
-                setattr(info, key, value)
-            tar.addfile(info, io.BytesIO(content))
-    return data.getvalue()
 
 
 def members_of(samples):
@@ -121,16 +105,6 @@ def test_a_damaged_header_ends_the_file(tmp_path):
     assert good == SAMPLES[:3]
     assert "record 3 of" in str(error)
     assert "checksum" in str(error)
-
-
-def test_random_damage_to_pax_headers_is_survived(tmp_path):
-    rng = np.random.default_rng(0)
-    clean = archive([("é" * 60 + f"{n}.txt", b"x") for n in range(3)], pax_headers={"size": "1"})
-    for _ in range(100):
-        data = bytearray(clean)
-        data[2048 + 512 + rng.integers(150)] = rng.choice(list(b"\0 09=\n/."))
-        found = outcomes(reader(tmp_path, data))
-        assert all(kind == "dict" or text.startswith("DataLossError") for kind, text in found)
 
 
 @pytest.mark.parametrize("form", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])

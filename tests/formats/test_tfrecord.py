@@ -1,39 +1,19 @@
 import gzip
 import itertools
-import struct
 import tracemalloc
 import zlib
 
 import numpy as np
 import pytest
+from archives import frame, header
 
 import headrace as hr
+from headrace.formats.tfrecord import kernels
 
 from conformance import source
 from support import results, run_python, write_records
 
 RECORDS = [b"first", b"", b"x" * 70, b"\0\0", b"last"]
-
-
-def masked_crc(data):
-    """The checksum, bit by bit."""
-    crc = 0xFFFFFFFF
-    for byte in data:
-        crc ^= byte
-        for _ in range(8):
-            crc = (crc >> 1) ^ (0x82F63B78 * (crc & 1))
-    crc ^= 0xFFFFFFFF
-    return struct.pack("<I", (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
-
-
-def header(length):
-    return struct.pack("<Q", length) + masked_crc(struct.pack("<Q", length))
-
-
-def frame(record):
-    return header(len(record)) + record + masked_crc(record)
-
-
 FRAMES = b"".join(map(frame, RECORDS))
 STARTS = [0, *itertools.accumulate(len(record) + 16 for record in RECORDS)]
 
@@ -205,18 +185,19 @@ def test_a_missing_file_in_a_dataset_of_names_fails_in_its_place(tmp_path):
     assert (first, type(error), last) == (b"x", hr.NotFoundError, b"x")
 
 
-def test_a_checkpoint_holds_offsets_and_restoring_seeks(tmp_path):
+def test_a_checkpoint_holds_offsets_and_restoring_seeks(tmp_path, monkeypatch):
     records = [b"%099d" % n for n in range(50_000)]
     path = write_records(tmp_path / "a", records)
     first, second = iter(hr.TFRecordDataset(path)), iter(hr.TFRecordDataset(path))
     results(first, 40_001)
     state = first.state_dict()
     assert len(state["payload"]) < 1000
-    with open(path, "r+b") as file:  # Reading from the start again would stop here.
-        file.seek(115 * 1000)
-        file.write(bytes(12))
+    first.close()
+    scanned, scan = [], kernels.scan
+    monkeypatch.setattr(kernels, "scan", lambda *args: scanned.append(len(args[0])) or scan(*args))
     second.load_state_dict(state)
     assert list(second) == records[40_001:]
+    assert 115 * 9999 <= sum(scanned) < 115 * 20_000
 
 
 def test_the_writer_flushes_refuses_text_and_survives_being_dropped(tmp_path):

@@ -22,6 +22,7 @@ RECORDS = [b"%d" % n * (n % 5) for n in range(40)]
 def indexes(tmp_path, monkeypatch):
     """Lists the index files."""
     monkeypatch.setenv("HEADRACE_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(index, "STORED_FROM_BYTES", 0)
     return lambda: sorted((tmp_path / "cache").glob("indexes/*"))
 
 

@@ -105,7 +105,7 @@ class Source:
                     with files.open_file(name) as file:
                         for block in (form or self.format).blocks(file, name, {}):
                             show(done + file.tell())
-                            yield Part(name, first, block.elements)
+                            yield Part(name, first, block.elements.settled())
                             first += block.elements.length
                 except (hr.Error, OSError) as error:
                     yield Part(name, first, failed(Failure(error)))

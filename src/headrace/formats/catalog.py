@@ -2,13 +2,17 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import closing
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from headrace.core.errors import Cancelled, FailedPreconditionError
+from headrace.core.stacking import object_array
 from headrace.formats import files
+from headrace.formats.local import Stamp
 from headrace.formats.reader import Format, Table
+from headrace.formats.spans import SpanFormat
 from headrace.runtime.fanout import map_at_once
 
 if TYPE_CHECKING:
@@ -19,41 +23,49 @@ QUIET_SECONDS = 0.5
 
 _BAR_UNIT = 10**6
 
-
-class Entry(NamedTuple):
-    name: str
-    stamp: tuple[Any, ...]
-    table: Table
+_Entry = tuple[Stamp, Table]
 
 
-def catalog(form: Format, names: Sequence[str]) -> list[Entry]:
-    """Loads or builds each file's table."""
-    distinct = list(dict.fromkeys(names))
-    work = _Work(form, dict(zip(distinct, map_at_once(files.stamp, distinct), strict=True)))
-    try:
-        entries = {entry.name: entry for entry in map_at_once(work.entry, distinct, work.show)}
-    finally:
-        work.close()
-    return [entries[name] for name in names]
+class Catalog:
+    """A reader's files, each with its stamp and its table."""
+
+    def __init__(self, form: Format, names: Sequence[str], entries: Sequence[_Entry]) -> None:
+        self._parts = form, names, entries
+        self.names = object_array(names)
+        self.stamps = [stamp for stamp, _ in entries]
+        self.tables = [table for _, table in entries]
+        self.local = all(map(files.is_local, names))
+        self.locate = form.locator(self.tables) if isinstance(form, SpanFormat) else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Catalog, self._parts  # A locator may hold addresses, which a copy must work out.
+
+    @staticmethod
+    def of(form: Format, names: Sequence[str]) -> "Catalog":
+        """Loads or builds each file's table."""
+        distinct = list(dict.fromkeys(names))
+        with closing(_Work(form, distinct)) as work:
+            entries = dict(zip(distinct, map_at_once(work.entry, distinct, work.show), strict=True))
+        return Catalog(form, names, [entries[name] for name in names])
 
 
 class _Work:
-    def __init__(self, form: Format, stamps: dict[str, tuple[Any, ...]]) -> None:
+    def __init__(self, form: Format, names: Sequence[str]) -> None:
         self._format = form
-        self._stamps = stamps
-        self._scanned = dict.fromkeys(stamps, 0)
+        self._scanned = dict.fromkeys(names, 0)
         self._began = monotonic()
         self._bar: ProgressBar | None = None
         self._closed = False
 
-    def entry(self, name: str) -> Entry:
+    def entry(self, name: str) -> _Entry:
         try:
             with files.open_file(name) as file:
                 table = self._format.table(file, name, partial(self._report, name))
+                stamp = files.stamp_of(file)
         except FailedPreconditionError as refusal:
             raise FailedPreconditionError(f"{name} can only be read in order: {refusal}") from None
-        self._report(name, self._stamps[name][0] or 0)
-        return Entry(name, self._stamps[name], table)
+        self._report(name, stamp[0])
+        return stamp, table
 
     def _report(self, name: str, scanned: int) -> None:
         if self._closed:
@@ -69,7 +81,8 @@ class _Work:
         elif monotonic() - self._began > QUIET_SECONDS and sys.stderr and sys.stderr.isatty():
             from headrace.stats.progress import ProgressBar
 
-            total = sum(stamp[0] or 0 for stamp in self._stamps.values()) // _BAR_UNIT
+            stamps = map_at_once(files.stamp, list(self._scanned))
+            total = sum(size or 0 for size, _ in stamps) // _BAR_UNIT
             self._bar = ProgressBar("Indexing (MB)", self._done(), total)
 
     def close(self) -> None:

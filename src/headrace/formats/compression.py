@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 
 from headrace.core import arguments
 
+_WINDOW_BITS = 31
+"""A stream may ask for 2 GiB to decompress in, as those of `zstd --long=31` do."""
+
 _SIGNATURES = {
     "GZIP": rb"\x1f\x8b\x08",
     "ZSTD": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",  # A frame of data, or one to be skipped.
@@ -52,7 +55,8 @@ def codec(name: str) -> Codec:
     if name == "XZ":
         import lzma
 
-        return Codec(lzma.LZMACompressor, lzma.LZMADecompressor, lzma.LZMAError)
+        decompress = partial(lzma.LZMADecompressor, memlimit=2**_WINDOW_BITS)
+        return Codec(lzma.LZMACompressor, decompress, lzma.LZMAError)
     if name == "ZSTD":
         if sys.version_info >= (3, 14):
             from compression import zstd
@@ -61,7 +65,8 @@ def codec(name: str) -> Codec:
 
         checked: dict[int, int] = {zstd.CompressionParameter.checksum_flag: 1}
         compressor = partial(zstd.ZstdCompressor, options=checked)
-        return Codec(compressor, zstd.ZstdDecompressor, zstd.ZstdError)
+        wide: dict[int, int] = {zstd.DecompressionParameter.window_log_max: _WINDOW_BITS}
+        return Codec(compressor, partial(zstd.ZstdDecompressor, options=wide), zstd.ZstdError)
     from isal import igzip_lib
 
     bits, flag = (31, igzip_lib.DECOMP_GZIP) if name == "GZIP" else (15, igzip_lib.DECOMP_ZLIB)

@@ -1,21 +1,22 @@
 """Finds and opens files, wherever fsspec reaches."""
 
-import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from glob import has_magic
 from typing import Any, BinaryIO, cast
 
 from headrace.core.errors import InvalidArgumentError, NotFoundError
+from headrace.formats.digests import ABSENT, LEAST_BYTES, PLAN_BYTES, digest_of
+from headrace.formats.globbing import UNFINISHED, local_glob
+from headrace.formats.local import LocalFile, Stamp, local_stamp
 from headrace.formats.remote.file import RemoteFile
 from headrace.formats.remote.store import Store, retried
 from headrace.formats.remote.urls import concealed, revealed, scrubbed
 from headrace.runtime.fanout import map_at_once
 
-_SAMPLE_BYTES = 32 * 1024
 _NUMBERS = re.compile(r"\{(\d+)\.\.(\d+)\}")
 _MOST_NUMBERED = 10**6
 
@@ -76,61 +77,83 @@ def expand(patterns: Any) -> list[str]:
 
 def _numbered(pattern: str) -> list[str]:
     """Spells out each range of numbers, such as `{000..127}`."""
-    match = _NUMBERS.search(whole := revealed(pattern))
-    if not match or (is_local(pattern) and os.path.isfile(pattern)):
+    if "{" not in (whole := revealed(pattern)) or (is_local(pattern) and os.path.isfile(pattern)):
         return [pattern]
-    numbers = range(int(match[1]), int(match[2]) + 1)
-    if not numbers or numbers.stop - numbers.start > _MOST_NUMBERED:
-        raise InvalidArgumentError(f"{match[0]} in {pattern} must span 1 to a million numbers.")
-    before, after, width = whole[: match.start()], whole[match.end() :], len(match[1])
-    return [name for n in numbers for name in _numbered(as_name(f"{before}{n:0{width}}{after}"))]
+    first, *rest = _NUMBERS.split(whole)
+    names = [first]
+    for low, high, after in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
+        if not 0 < (int(high) + 1 - int(low)) * len(names) <= _MOST_NUMBERED:
+            raise InvalidArgumentError(f"The ranges in {pattern} must span 1 to a million numbers.")
+        numbers = range(int(low), int(high) + 1)
+        names = [f"{name}{n:0{len(low)}}{after}" for name in names for n in numbers]
+    return list(map(as_name, names))
 
 
 def _matches(pattern: str) -> list[str]:
-    if (path := local_path(pattern)) is not None and os.path.isfile(path):
-        return [os.path.abspath(path)]
+    if (path := local_path(pattern)) is not None:
+        return _local_matches(pattern, path)
     # On the web, a question mark begins a query.
     globbed = has_magic(re.sub(r"^(https?://[^?]*)\?.*", r"\1", pattern).replace("***@", ""))
     if not globbed and pattern.startswith(("http://", "https://")):
         stamp(pattern)  # fsspec would take any failure to mean that there is no such file.
         return [pattern]
-    listing = partial(_listed, pattern, globbed)
-    (names,) = listing() if path is not None else retried(pattern, listing)
-    return names
+    (names,) = retried(pattern, partial(_remote_matches, pattern, globbed))
+    return list(names)
 
 
-def _listed(pattern: str, globbed: bool) -> Iterator[list[str]]:
+def _no_match(pattern: str, globbed: bool) -> Exception:
+    return NotFoundError(f"No file matches {pattern}." if globbed else f"{pattern} does not exist.")
+
+
+def _folder_error(pattern: str) -> Exception:
+    example = f"{pattern.rstrip('/')}/*"
+    return InvalidArgumentError(f"{pattern} is a folder. Name its files, as in {example!r}.")
+
+
+def _local_matches(pattern: str, path: str) -> list[str]:
+    if os.path.exists(path):  # Asked first, since a file's own name may look like a glob.
+        if os.path.isdir(path):
+            raise _folder_error(pattern)
+        return [os.path.abspath(path)]
+    if not (found := local_glob(path)):
+        raise _no_match(pattern, has_magic(path))
+    return found
+
+
+def _remote_matches(pattern: str, globbed: bool) -> Iterator[list[str]]:
     system, path = locate(pattern)
     system.invalidate_cache(path)
-    try:  # Asked first, since a file's own name may look like a glob.
+    try:
         kind = None if globbed and "http" in system.protocol else system.info(path)["type"]
     except (FileNotFoundError, NotADirectoryError):
         kind = None
     if kind == "directory":
-        example = f"{pattern.rstrip('/')}/*"
-        raise InvalidArgumentError(f"{pattern} is a folder. Name its files, as in {example!r}.")
+        raise _folder_error(pattern)
     if kind:
         yield [pattern]
         return
-    if not globbed:
-        raise NotFoundError(f"{pattern} does not exist.")
-    listed = system.glob(path, detail=True)
+    listed = system.glob(path, detail=True) if globbed else {}
     paths = sorted(p for p, info in listed.items() if info["type"] == "file" or system.isfile(p))
-    if not paths:
-        raise NotFoundError(f"No file matches {pattern}.")
-    if is_local(pattern):
-        yield paths
-    else:
-        # A host, a login or a chain of file systems lies outside the path.
-        before, found, after = revealed(pattern).partition(path)
-        yield [as_name(before + p + after if found else system.unstrip_protocol(p)) for p in paths]
+    if not (paths := [p for p in paths if not p.rpartition("/")[2].startswith(UNFINISHED)]):
+        raise _no_match(pattern, globbed)
+    yield [beside(pattern, system, path, other) for other in paths]
+
+
+def beside(name: str, system: Any, path: str, other: str) -> str:
+    """The URL of another path, given a URL and what `locate` makes of it."""
+    # A host, a login or a chain of file systems lies outside the path.
+    before, found, after = revealed(name).partition(path)
+    return as_name(before + other + after if found else system.unstrip_protocol(other))
 
 
 def open_file(name: str, mode: str = "rb") -> BinaryIO:
-    """A remote file that is opened for reading reports being absent when it is first used."""
+    """A file that changes while it is read raises a `DataLossError`.
+
+    A remote file that is opened for reading reports being absent when it is first used.
+    """
     try:
         if (path := local_path(name)) is not None:
-            return cast(BinaryIO, open(path, mode))
+            return cast(BinaryIO, LocalFile(path) if mode == "rb" else open(path, mode))
         if mode == "rb":
             return cast(BinaryIO, RemoteFile(store_of(name)))
         system, path = locate(name)
@@ -140,14 +163,17 @@ def open_file(name: str, mode: str = "rb") -> BinaryIO:
         raise NotFoundError(f"{missing} does not exist.") from None
 
 
-def stamp(name: str) -> tuple[Any, ...]:
-    """A file's size, and whatever its store changes with each write."""
+def stamp(name: str) -> Stamp:
     if (path := local_path(name)) is not None:
-        status = os.stat(path)
-        return status.st_size, status.st_mtime_ns
+        return local_stamp(path)
     with closing(store_of(name)) as store:
         store.read(0, 1)
         return store.size, store.version
+
+
+def stamp_of(file: BinaryIO) -> Stamp:
+    """That of the content which a file from `open_file` gives."""
+    return cast(LocalFile | RemoteFile, file).stamp
 
 
 def size_of(file: BinaryIO) -> int:
@@ -157,16 +183,16 @@ def size_of(file: BinaryIO) -> int:
     return size
 
 
-def content_digest(name: str) -> bytes:
-    """A short digest of a file's size and of its start, middle and end.
+def content_digest(name: str, budget: int = LEAST_BYTES) -> bytes:
+    """As `digest_of`. A file that does not exist has a digest too."""
+    try:
+        with open_file(name) as file:
+            return digest_of(file, budget)
+    except NotFoundError:
+        return ABSENT
 
-    It survives a copy, which a modification time would not, and costs the same at any size.
-    """
-    with open_file(name) as file:
-        size = size_of(file)
-        digest = hashlib.blake2b(b"%d" % size, digest_size=8)
-        last = max(size - _SAMPLE_BYTES, 0) if getattr(file, "ranged", True) else 0
-        for start in sorted({0, last // 2, last}):
-            file.seek(start)
-            digest.update(file.read(_SAMPLE_BYTES))
-    return digest.digest()
+
+def content_digests(names: Sequence[str]) -> list[bytes]:
+    """They read as much of each file as a checkpoint can afford, given the number of files."""
+    budget = max(PLAN_BYTES // max(len(names), 1), LEAST_BYTES)
+    return map_at_once(partial(content_digest, budget=budget), names)

@@ -1,7 +1,7 @@
 """Reads files of records that all have one length."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -12,9 +12,9 @@ from headrace.core.errors import DataLossError
 from headrace.core.spec import Spec
 from headrace.formats.compression import recognize
 from headrace.formats.files import size_of
-from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Numbers, Report
+from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Numbers, Report, Table
 from headrace.formats.scanner import Scanner
-from headrace.formats.spans import Places, SpanFormat, SpanTable
+from headrace.formats.spans import Locate, Places, SpanFormat
 from headrace.formats.streams import Stream
 
 _TRIAL_BYTES = 4096
@@ -44,11 +44,18 @@ class FixedLengthFormat(SpanFormat):
         size = self._stream(file).remaining
         return None if size is None else self._records_in(size)
 
-    def table(self, file: BinaryIO, name: str, report: Report) -> SpanTable:
+    def table(self, file: BinaryIO, name: str, report: Report) -> Table:
         self._stream(file).refuse_compression()
         if (count := self._records_in(size := size_of(file))) is None:
             raise DataLossError(f"Cannot index {name}: {self.misfit(size)}.")
-        return _Table(self, count)
+        return _Table(count)
+
+    def locator(self, tables: Sequence[Table]) -> Locate:
+        def locate(owners: Numbers, numbers: Numbers) -> tuple[Numbers, Numbers]:
+            starts = numbers * self.record_bytes + self.header_bytes
+            return starts, starts + self.record_bytes
+
+        return locate
 
     def decode(self, spans: Blobs, places: Places) -> Chunk:
         return places.trace(spans)
@@ -78,14 +85,9 @@ class FixedLengthFormat(SpanFormat):
         return Stream(file, self.compression, is_plain)
 
 
-class _Table(SpanTable):
-    def __init__(self, form: FixedLengthFormat, size: int) -> None:
-        self._format = form
+class _Table(Table):
+    def __init__(self, size: int) -> None:
         self.size = size
-
-    def spans(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
-        starts = numbers * self._format.record_bytes + self._format.header_bytes
-        return starts, starts + self._format.record_bytes
 
 
 class _Scanner(Scanner):

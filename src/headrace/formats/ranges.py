@@ -1,16 +1,19 @@
 """Reads scattered parts of files."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, partial
-from typing import Any, BinaryIO
+from functools import partial
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.core.errors import DataLossError, FailedPreconditionError
-from headrace.formats import files
-from headrace.formats.mapping import mapped
+from headrace.core.chunks import Blobs
+from headrace.core.errors import FailedPreconditionError
+from headrace.core.ragged import splits_from
+from headrace.formats import files, mapping
+from headrace.formats.catalog import Catalog
+from headrace.formats.local import Stamp
 from headrace.formats.reader import Numbers
 from headrace.formats.remote.store import Store
 from headrace.runtime.fanout import map_at_once
@@ -24,59 +27,91 @@ _GAP_BYTES = 64 * 1024
 _REQUEST_BYTES = 4 * 1024 * 1024
 
 
-@cache
-def _copy_spans() -> Callable[..., None]:
-    """Called for every file of every request, so even an `import` statement would show."""
-    from headrace.core.chunks.kernels import copy_spans
-
-    return copy_spans
+def by_file(owners: Numbers) -> list[tuple[int, Numbers]]:
+    """Each file that occurs in `owners`, with the indices at which it does."""
+    order = owners.argsort(kind="stable")
+    found, firsts = np.unique(owners[order], return_index=True)
+    return list(zip(found.tolist(), np.split(order, firsts[1:]), strict=True))
 
 
 class RangeReader:
-    """One file, which must still have the given `files.stamp`. Threads may share it."""
+    """Reads the files of a catalog, which must still have their stamps. Threads may share it."""
 
-    def __init__(self, name: str, stamp: tuple[Any, ...]) -> None:
-        self._name = name
-        self._stamp = stamp
-        self._map: NDArray[np.uint8] | None = None
-        self._store = None if files.is_local(name) else files.store_of(name)
-        if self._store:
-            self._store.size, self._store.version = stamp
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._stores: dict[int, Store] = {}
+        self._maps: dict[int, NDArray[np.uint8]] = {}
+        self._addresses = np.zeros(len(catalog.names), np.int64)
+        self._may_map = (
+            catalog.local and len(catalog.names) <= mapping.MOST_MAPS and mapping.can_guard()
+        )
 
     @contextmanager
-    def opened(self) -> Iterator[BinaryIO]:
-        self._refuse_change()
-        with files.open_file(self._name) as file:
-            yield file
+    def opened(self, file: int) -> Iterator[BinaryIO]:
+        with files.open_file(self._catalog.names[file]) as opened:
+            self._refuse_change(file, files.stamp_of(opened))
+            yield opened
 
-    def read(self, starts: Numbers, ends: Numbers, target: NDArray[np.uint8], at: Numbers) -> None:
-        """Copies each span of the file to its offset in `target`."""
-        if self._store:
-            fetch = partial(_fetch, self._store, starts, ends, target, at)
+    def read(self, owners: Numbers, starts: Numbers, ends: Numbers) -> Blobs:
+        """One span of each of the files numbered in `owners`, back to back."""
+        splits = splits_from(lengths := ends - starts)
+        if self._may_map and splits[-1] < _MAPPED_BELOW_BYTES * len(owners):
+            touched = np.unique(owners)
+            if all(map(self._map, touched[self._addresses[touched] == 0].tolist())):
+                try:
+                    data = mapping.copy_out(self._addresses[owners] + starts, lengths)
+                finally:  # Afterwards, since a writer changes the stamp before the bytes.
+                    for file in touched.tolist():
+                        self._refuse_change(file, files.stamp(self._catalog.names[file]))
+                return Blobs.from_splits(data, splits)
+        data = np.empty(splits[-1], np.uint8)
+
+        def read(group: tuple[int, Numbers]) -> None:
+            file, slots = group
+            self._read_file(file, starts[slots], ends[slots], data, splits[slots])
+
+        groups = by_file(owners)
+        list(map(read, groups)) if self._catalog.local else map_at_once(read, groups)
+        return Blobs.from_splits(data, splits)
+
+    def _map(self, file: int) -> bool:
+        if room := mapping.has_room():
+            with self.opened(file) as opened:
+                memory = mapping.mapped(opened, self._catalog.stamps[file][0])
+            self._addresses[file] = self._maps.setdefault(file, memory).ctypes.data
+        return room
+
+    def _read_file(
+        self, file: int, starts: Numbers, ends: Numbers, target: NDArray[np.uint8], at: Numbers
+    ) -> None:
+        """Copies each span to its offset in `target`."""
+        if not files.is_local(self._catalog.names[file]):
+            fetch = partial(_fetch, self._store(file), starts, ends, target, at)
             map_at_once(fetch, _neighbours(starts, ends))
-        elif ends.item(0) - starts.item(0) < _MAPPED_BELOW_BYTES:
-            _copy_spans()(self._mapped(), starts, ends, target, at, 1)
-        else:
-            with self.opened() as file:
-                for start, end, offset in np.transpose([starts, ends, at]).tolist():
-                    file.seek(start)
-                    room = target.data[offset : offset + end - start]
-                    if file.readinto(room) < len(room):  # type: ignore[attr-defined]
-                        raise DataLossError(f"{self._name} was cut short while it was being read.")
+            return
+        with self.opened(file) as opened:
+            for start, end, offset in zip(starts.tolist(), ends.tolist(), at.tolist(), strict=True):
+                opened.seek(start)
+                opened.readinto(target.data[offset : offset + end - start])  # type: ignore[attr-defined]
 
-    def _mapped(self) -> NDArray[np.uint8]:
-        # Checked every time, since touching the map of a file that was cut would end the process.
-        self._refuse_change()
-        if self._map is None:
-            with files.open_file(self._name) as file:
-                self._map = mapped(file, self._stamp[0])
-        return self._map
+    def _store(self, file: int) -> Store:
+        if file not in self._stores:
+            store = files.store_of(self._catalog.names[file])
+            store.size, store.version = self._catalog.stamps[file]
+            self._stores.setdefault(file, store)
+        return self._stores[file]
 
-    def _refuse_change(self) -> None:
-        if files.stamp(self._name) != self._stamp:
+    def _refuse_change(self, file: int, found: Stamp) -> None:
+        if found != self._catalog.stamps[file]:
             raise FailedPreconditionError(
-                f"{self._name} has changed since it was indexed. Build the dataset again."
+                f"{self._catalog.names[file]} has changed since it was indexed. "
+                "Build the dataset again."
             )
+
+    def cancel(self) -> None:
+        """Ends the reads that wait for the network."""
+        for store in list(self._stores.values()):
+            store.close()
 
 
 def _neighbours(starts: Numbers, ends: Numbers) -> list[Numbers]:
@@ -97,4 +132,4 @@ def _fetch(
 ) -> None:
     first = starts.item(group[0])
     data = np.frombuffer(store.read(first, ends.item(group[-1])), np.uint8)
-    _copy_spans()(data, starts[group] - first, ends[group] - first, target, at[group], 1)
+    Blobs(data, starts[group] - first, ends[group] - first).copy_into(target, at[group])

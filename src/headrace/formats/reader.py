@@ -24,10 +24,31 @@ Report = Callable[[int], None]
 """Is told how many bytes of a file have been scanned so far."""
 
 
+class Deferred(Chunk):
+    """Elements that are made when they are sliced, which is all that a reader does with a block.
+
+    Python objects are made quickest a few at a time, by the thread that will use them.
+    """
+
+    __slots__ = ("_make",)
+
+    def __init__(self, length: int, make: Callable[[int, int], Chunk]) -> None:
+        self.length = length
+        self._make = make
+
+    def slice(self, start: int, stop: int) -> Chunk:
+        return self._make(start, stop)
+
+    def settled(self) -> Chunk:
+        return self._make(0, self.length)
+
+
 class Block(NamedTuple):
     """One or more consecutive elements of a file, and the bookmark just after them."""
 
     elements: Chunk
+    """They may be `Deferred`, so slice or settle them before any other use."""
+
     end: Bookmark
     last: bool = False
     """True if the format already knows that nothing follows."""
@@ -37,6 +58,8 @@ class Table:
     """One file's elements by number, in the order of `Format.blocks`. It holds no open file."""
 
     size: int
+    intact = True
+    """False if some element is known to be damaged."""
 
     def gather(self, file: BinaryIO, numbers: Numbers) -> Chunk:
         """The elements with these numbers, which are in range, in any order, and may repeat.

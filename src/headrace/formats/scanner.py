@@ -97,13 +97,15 @@ class Scanner:
     def _read(self, wanted: int) -> bool:
         """Reads on into a new buffer, since earlier chunks still use the old one."""
         held, remaining, needed = len(self.data), self.stream.remaining, self.needed()
+        if remaining == 0:
+            return False
         lacking = needed - held if needed else held
         if remaining is None or not needed:
             # A length is believed only as far as data arrives, so the buffer at most doubles.
             lacking = min(lacking, held)
         elif lacking > remaining and held:
             return False
-        wanted = max(wanted, lacking)
+        wanted = max(wanted, lacking, held // 4)  # Growing by a share keeps the copying linear.
         data = np.empty(held + (wanted if remaining is None else min(wanted, remaining)), np.uint8)
         data[:held] = self.data
         count = self.stream.read_into(data.data[held:])

@@ -1,13 +1,15 @@
 """Random access for the formats in which each element is a run of the file's bytes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from headrace.core.chunks import Array, Blobs, Chunk, Failure, Traced
 from headrace.core.errors import DataLossError
 from headrace.formats.index import Index, index_of
+from headrace.formats.mapping import copy_out
 from headrace.formats.reader import Format, Numbers, Report, Table
 
 
@@ -30,25 +32,32 @@ class Places(NamedTuple):
         return Traced(Traced._LAYOUT, columns, records.length)
 
 
-class SpanTable(Table):
+Locate = Callable[[Numbers, Numbers], tuple[Numbers, Numbers]]
+"""From the numbers of files, and of elements in them, to where those elements start and end."""
+
+
+class _IndexedTable(Table):
     """The engine reads the spans itself, of many files in one go, so there is no `gather`."""
 
-    intact = True
-    """False if some element is known to be damaged."""
-
-    def spans(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
-        """The offsets at which these elements start and end."""
-        raise NotImplementedError
-
-
-class _IndexedTable(SpanTable):
     def __init__(self, index: Index) -> None:
-        self._boundaries = index.boundaries
+        self.boundaries = index.boundaries
         self.size = len(index.boundaries) - 1
         self.intact = not index.damaged
 
-    def spans(self, numbers: Numbers) -> tuple[Numbers, Numbers]:
-        return self._boundaries[numbers], self._boundaries[1:][numbers]
+
+class _Lookup:
+    """Goes by address, so that a request costs the same for any number of files."""
+
+    def __init__(self, tables: Sequence[Any]) -> None:
+        self._indexes = [np.ascontiguousarray(table.boundaries, np.int64) for table in tables]
+        self._addresses = np.array([index.ctypes.data for index in self._indexes], np.int64)
+        self._sizes = np.array([table.size for table in tables], np.int64)
+
+    def __call__(self, owners: Numbers, numbers: Numbers) -> tuple[Numbers, Numbers]:
+        if (numbers.view(np.uint64) >= self._sizes.view(np.uint64)[owners]).any():
+            raise IndexError("An element lies outside its index.")
+        pairs = copy_out(self._addresses[owners] + 8 * numbers, np.full(len(numbers), 16))
+        return pairs.view(np.int64)[::2], pairs.view(np.int64)[1::2]
 
 
 class SpanFormat(Format):
@@ -71,10 +80,15 @@ class SpanFormat(Format):
         """One element or failure for each span. They lie back to back, and fill their buffer."""
         raise NotImplementedError
 
-    def table(self, file: BinaryIO, name: str, report: Report) -> SpanTable:
+    def table(self, file: BinaryIO, name: str, report: Report) -> Table:
         def scan() -> Iterator[Numbers | Failure]:
+            file.seek(0)
             for found in self.boundaries(file, name):
                 report(file.tell())
                 yield found
 
-        return _IndexedTable(index_of(name, self.index_key, scan()))
+        return _IndexedTable(index_of(file, name, self.index_key, scan))
+
+    def locator(self, tables: Sequence[Table]) -> Locate:
+        """For the files of these tables. A format that overrides `table` overrides this too."""
+        return _Lookup(tables)

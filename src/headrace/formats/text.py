@@ -3,19 +3,20 @@
 import codecs
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from operator import iadd
 from typing import Any, BinaryIO, NamedTuple, Self
 
 import numpy as np
 
 from headrace.core.chunks import Blobs, Chunk, Failure, Rows, with_failures
+from headrace.core.chunks.base import Indices
 from headrace.core.errors import FailedPreconditionError, InvalidArgumentError
 from headrace.core.sizing import nbytes
 from headrace.core.spec import Spec
 from headrace.core.stacking import object_array
 from headrace.formats.lines import is_text, line_boundaries
-from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Numbers
+from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Deferred, Numbers
 from headrace.formats.scanner import Scanner, within_limit
 from headrace.formats.spans import Places, SpanFormat
 from headrace.formats.streams import Stream
@@ -53,6 +54,9 @@ class _Lines(Rows):
     def slice(self, start: int, stop: int) -> Chunk:
         return _Lines(self.items[start:stop])
 
+    def take(self, indices: Indices) -> Chunk:
+        return _Lines(list(map(self.items.__getitem__, indices.tolist())))
+
     @classmethod
     def join(cls, chunks: Sequence[Self]) -> Chunk:
         items: list[Any] = reduce(iadd, [chunk.items for chunk in chunks], [])
@@ -60,6 +64,8 @@ class _Lines(Rows):
         return _Lines(items) if alike else Rows(items)
 
     def batches(self, size: int) -> list[Any]:
+        if size >= self.length:
+            return [object_array(self.items)]
         starts = range(0, self.length, size)
         return [object_array(self.items[start : start + size]) for start in starts]
 
@@ -92,8 +98,11 @@ class _Dialect(NamedTuple):
         text = head.decode(encoding or "latin-1", "replace")
         return _Dialect(encoding, start, "\r" if "\r" in text[:-1] and "\n" not in text else "\n")
 
-    def encode(self, text: str) -> bytes:
-        return text.encode(self.encoding or "ascii")
+    @cache  # noqa: B019
+    def mark(self) -> Any:
+        """The line break, as one number of the encoding's width."""
+        unit = self.line_break.encode(self.encoding or "ascii")
+        return np.frombuffer(unit, f"u{len(unit)}")[0]
 
 
 def _unmarked_utf16(head: bytes) -> str | None:
@@ -187,6 +196,7 @@ class _Scanner(Scanner):
     def __init__(self, encoding: str | None, stream: Stream, name: str, start: Bookmark) -> None:
         super().__init__(stream, name, start)
         self._dialect = _Dialect(encoding, 0, "\n")
+        self._searched = 0  # So many bytes of `data` are known to have no line break.
 
     def begin(self) -> None:
         self._dialect = _Dialect.of(self.stream, self._dialect.encoding, self.name)
@@ -197,29 +207,33 @@ class _Scanner(Scanner):
         return f"line {self.number + 1}"
 
     def scan(self) -> Iterator[Block]:
-        # Lines are mostly short, so the last break is first looked for near the end.
-        for start in max(len(self.data) - 4096, 0) & ~3, 0:
-            if len(ends := self._line_ends(start, len(self.data))):
-                yield self._take(int(ends[-1]))
-                break
-        within_limit(len(self.data), MAX_LINE_BYTES)
+        mark = self._dialect.mark()
+        width, start = mark.itemsize, self._searched
+        stop = len(self.data) - len(self.data) % width
+        ends = (self.data[start:stop].view(mark.dtype) == mark).nonzero()[0]
+        splits = np.zeros(len(ends) + 1, np.int64)
+        splits[1:] = ends * width + (start + width)
+        within_limit(splits.item(1) if len(ends) else len(self.data), MAX_LINE_BYTES)
+        self._searched = stop - splits.item(-1)
+        if len(ends):
+            yield self._take(splits)
 
     def finish(self) -> Iterator[Block]:
         if len(self.data):
-            yield self._take(len(self.data))
+            yield self._take(np.array([0, len(self.data)]))
 
-    def _line_ends(self, start: int, stop: int) -> Numbers:
-        mark = self._dialect.encode(self._dialect.line_break)
-        width = len(mark)
-        units = self.data[start : stop - stop % width].view(f"u{width}")
-        return (np.flatnonzero(units == np.frombuffer(mark, units.dtype)) + 1) * width + start
-
-    def _take(self, size: int) -> Block:
+    def _take(self, splits: Numbers) -> Block:
+        data, name, first = self.data, self.name, self.number + 1
         encoding, _, line_break = self._dialect
-        try:
-            lines: Chunk = _Lines(_split(self.data[:size], encoding, line_break))
-        except UnicodeDecodeError:
-            spans = Blobs.from_splits(self.data, np.union1d([0, size], self._line_ends(0, size)))
-            first = self.number + 1
-            lines = _decode_each(spans, encoding, lambda at: f"line {first + at} of {self.name}")
-        return self.advance(lines, size)
+
+        def lines(start: int, stop: int) -> Chunk:
+            try:
+                text = data.data[splits.item(start) : splits.item(stop)]
+                return _Lines(_split(text, encoding, line_break))
+            except UnicodeDecodeError:
+                spans = Blobs.from_splits(data, splits[start : stop + 1])
+                return _decode_each(
+                    spans, encoding, lambda at: f"line {first + start + at} of {name}"
+                )
+
+        return self.advance(Deferred(len(splits) - 1, lines), splits.item(-1))

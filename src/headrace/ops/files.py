@@ -1,19 +1,22 @@
 """File readers: an interleave of files, each read through a `Format`."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import field
-from functools import cached_property
+from functools import partial
 from time import perf_counter, thread_time
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from headrace.core.chunks import EMPTY, Chunk, Failure, failed
-from headrace.core.errors import Error, FailedPreconditionError
+from headrace.core.errors import Error, FailedPreconditionError, NotFoundError
+from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Node, Observe, Size, frozen
 from headrace.core.scope import Scope
 from headrace.core.stage import Context, Cursor, Stage, State
-from headrace.formats.files import as_name, content_digest, open_file
+from headrace.formats.digests import ABSENT, digest_of, refuse_change
+from headrace.formats.files import as_name, content_digest, open_file, stamp_of
+from headrace.formats.local import Stamp
 from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Format
 from headrace.formats.remote.file import RemoteFile
 from headrace.ops.interleave import Interleave
@@ -24,6 +27,9 @@ from headrace.runtime.threads import Task
 _NO_MORE = Block(EMPTY, {}, last=True)
 _HAND_OFF_SECONDS = 0.001
 _MOST_AT_ONCE = 4 * BLOCK_BYTES
+_DIGEST_BYTES = 4 * BLOCK_BYTES
+_REPLACED = b""
+"""The digest of a file that is no longer under its name. No file matches it."""
 
 
 @frozen
@@ -67,17 +73,26 @@ class ReadFiles(Interleave):
 
     @cached_property
     def size(self) -> Size:
-        if not self.format.counts:
+        if not self.format.counts or self.names is None:
             return None
         try:
-            counts = [None] if self.names is None else map_at_once(self._count, self.names)
+            counts = map_at_once(self._count, self.names)
         except (Error, OSError):  # Reading reports it, in its place.
             return None
-        return None if None in counts else sum(filter(None, counts))
+        if any(count.elements is None for count in counts):
+            return None
+        vars(self)["counts"] = dict(zip(self.names, counts, strict=True))
+        return sum(count.elements or 0 for count in counts)
 
-    def _count(self, name: str) -> int | None:
+    def _count(self, name: str) -> "_Count":
         with open_file(name) as file:
-            return self.format.count(file, name)
+            return _Count(stamp_of(file), self.format.count(file, name))
+
+    def open(self, context: Context) -> Any:
+        """Once `size` has been told, the files are held to it."""
+        counts = vars(self).get("counts")
+        planner = partial(self.make_plan, counts=counts)  # type: ignore[call-arg]
+        return Interleave.open(self.changed(make_plan=planner) if counts else self, context)
 
     def spec(self, observe: Observe) -> Any:
         return self.format.specs() or observe(self)
@@ -86,12 +101,23 @@ class ReadFiles(Interleave):
         return {"num_parallel_reads": self.cycle_length, **self.format.arguments()}
 
 
+class _Count(NamedTuple):
+    stamp: Stamp
+    elements: int | None
+
+
+def read_file(form: Format, name: Any, counts: Mapping[str, _Count] | None = None) -> Node:
+    name = as_name(name)
+    return ReadFile(name, form, counts.get(name) if counts else None)
+
+
 @frozen
 class ReadFile(Node):
     kind = "file"
 
     file: str
     format: Format
+    counted: _Count | None
 
     @property
     def silent(self) -> bool:
@@ -102,12 +128,7 @@ class ReadFile(Node):
 
 
 def refuse_changed_file(name: str, digest: bytes) -> None:
-    try:
-        problem = None if content_digest(name) == digest else "has changed"
-    except (Error, OSError) as error:
-        problem = f"cannot be read ({error})"
-    if problem:
-        raise FailedPreconditionError(f"The checkpoint was saved from {name}, which {problem}.")
+    refuse_change(name, digest, content_digest(name))
 
 
 class _FileCursor(Cursor[ReadFile]):
@@ -124,6 +145,7 @@ class _FileCursor(Cursor[ReadFile]):
         self._waiting: deque[Block] = deque()
         self._coming: Task[list[Block]] | None = None
         self._blocks_at_once = 1
+        self._stamp: Stamp | None = None  # Of the content that the state is about.
         self._digest: bytes | None = None
         self._start: Bookmark = {}
         self._block = Block(EMPTY, {})
@@ -176,8 +198,7 @@ class _FileCursor(Cursor[ReadFile]):
         node = self.node
         try:
             if self._blocks is None:
-                self._file = open_file(node.file)
-                self._blocks = node.format.blocks(self._file, node.file, self._start)
+                self._blocks = node.format.blocks(self._open(), node.file, self._start)
             block = next(self._blocks, _NO_MORE)
         except (Error, OSError) as error:
             error.add_note(f"While reading {node.file}.")
@@ -185,6 +206,30 @@ class _FileCursor(Cursor[ReadFile]):
         if block.last or self.context.cancelled:
             self._close_file()
         return block
+
+    def _open(self) -> BinaryIO:
+        node = self.node
+        self._file = file = open_file(node.file)
+        stamp, counted = stamp_of(file), node.counted
+        if self._stamp not in (None, stamp):
+            raise FailedPreconditionError(f"{node.file} has changed since the restore.")
+        self._stamp = stamp
+        if counted and stamp != counted.stamp:
+            if node.format.count(file, node.file) != counted.elements:
+                raise FailedPreconditionError(
+                    f"{node.file} no longer has the {counted.elements} elements that went into "
+                    "the dataset's length. Build the dataset again."
+                )
+            file.seek(0)
+        return file
+
+    def _identify(self) -> tuple[Stamp | None, bytes]:
+        """The file as it is now, which may not be the one that is open."""
+        try:
+            with open_file(self.node.file) as file:
+                return stamp_of(file), digest_of(file, _DIGEST_BYTES)
+        except NotFoundError:
+            return None, ABSENT
 
     def rewind(self, count: int) -> bool:
         if count > self._taken or not self._block.elements.length:
@@ -196,7 +241,8 @@ class _FileCursor(Cursor[ReadFile]):
         if self._block.last and self._taken >= self._block.elements.length:
             return {}
         if self._digest is None and (self._start or self._taken):
-            self._digest = content_digest(self.node.file)
+            stamp, digest = self._identify()
+            self._digest = digest if stamp == self._stamp else _REPLACED
         return {"start": self._start, "taken": self._taken, "digest": self._digest}
 
     def restore(self, state: State) -> None:
@@ -206,7 +252,8 @@ class _FileCursor(Cursor[ReadFile]):
         self._start, self._taken, self._digest = state["start"], state["taken"], state["digest"]
         self._block = Block(EMPTY, self._start)
         if self._digest is not None:
-            refuse_changed_file(self.node.file, self._digest)
+            self._stamp, found = self._identify()
+            refuse_change(self.node.file, self._digest, found)
 
     def cancel(self) -> None:
         if isinstance(self._file, RemoteFile):  # A read may be waiting for the network.

@@ -8,30 +8,24 @@ saves never depends on whether an index happens to exist.
 import heapq
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from headrace.core.chunks import EMPTY, Blobs, Chunk, Failure, Rows, concat, with_failures
+from headrace.core.chunks import EMPTY, Chunk, Failure, Rows, concat, with_failures
 from headrace.core.errors import Error, FailedPreconditionError
+from headrace.core.lazy import cached_property
 from headrace.core.node import Node, frozen
-from headrace.core.ragged import splits_from
-from headrace.core.stacking import object_array
 from headrace.core.stage import Context, IndexedCursor, Positions
 from headrace.formats import files
-from headrace.formats.catalog import Entry, catalog
-from headrace.formats.ranges import RangeReader
+from headrace.formats.catalog import Catalog
+from headrace.formats.ranges import RangeReader, by_file
 from headrace.formats.reader import Numbers
 from headrace.formats.spans import Places, SpanFormat
 from headrace.ops.files import ReaderInput, ReadFiles
-from headrace.runtime.fanout import map_at_once
 
-_MAPPED_FILES = 16384
-"""A quarter of the maps that Linux allows a process by default."""
-
-_DERIVED_FROM_SIZES = ("size", "random_access", "starts")
+_DERIVED_FROM_SIZES = ("size", "random_access")
 
 
 class Rounds:
@@ -84,9 +78,9 @@ class IndexedFiles(ReadFiles):
         return True
 
     @cached_property
-    def entries(self) -> list[Entry]:
+    def catalog(self) -> Catalog:
         try:
-            return catalog(self.format, self.input.files)
+            return Catalog.of(self.format, self.input.files)
         except FailedPreconditionError as refusal:
             raise FailedPreconditionError(
                 f"Stage {self} has no random access, since {refusal}."
@@ -94,11 +88,11 @@ class IndexedFiles(ReadFiles):
 
     @cached_property
     def size(self) -> int:
-        return sum(entry.table.size for entry in self.entries)
+        return sum(table.size for table in self.catalog.tables)
 
     @cached_property
     def rounds(self) -> Rounds:
-        return Rounds([entry.table.size for entry in self.entries], self.cycle_length)
+        return Rounds([table.size for table in self.catalog.tables], self.cycle_length)
 
     def arguments(self) -> dict[str, Any]:
         return super().arguments() | {"indexed": True}
@@ -152,7 +146,7 @@ def for_sharding(plan: Node) -> Node:
             all(isinstance(reader.format, SpanFormat) for reader in readers)
             and all(files.is_local(name) for reader in readers for name in reader.input.files)
             and twin.random_access
-            and all(getattr(e.table, "intact", False) for node in readers for e in node.entries)
+            and all(table.intact for reader in readers for table in reader.catalog.tables)
         ):
             return twin
     return plan
@@ -161,55 +155,43 @@ def for_sharding(plan: Node) -> Node:
 class _IndexedCursor(IndexedCursor[IndexedFiles]):
     def __init__(self, node: IndexedFiles, context: Context) -> None:
         super().__init__(node, context)
-        entries = self._entries = node.entries
-        self._names = object_array([entry.name for entry in entries])
-        self._remote = not all(map(files.is_local, self._names))
-        self._reader = lru_cache(_MAPPED_FILES)(lambda file: RangeReader(*entries[file][:2]))
+        self._catalog = node.catalog
+        self._reader = RangeReader(self._catalog)
 
     def gather(self, positions: Positions) -> Chunk:
         owners, numbers = self.node.rounds.places(positions.view(np.int64))
-        if (owners[1:] >= owners[:-1]).all():
-            return self._by_file(owners, numbers)
-        order = owners.argsort(kind="stable")
-        slots = np.empty_like(order)
-        slots[order] = np.arange(len(order))
-        return self._by_file(owners[order], numbers[order]).take(slots)
+        if self._catalog.locate:
+            with suppress(Error, OSError):  # Then file by file, since the others are still good.
+                return self._spans(owners, numbers)
+        groups = by_file(owners)
+        found = concat(self._of_file(owners[slots], numbers[slots]) for _, slots in groups)
+        order = np.concatenate([slots for _, slots in groups])
+        return found if (order[1:] > order[:-1]).all() else found.take(order.argsort())
 
-    def _by_file(self, owners: Numbers, numbers: Numbers) -> Chunk:
-        """Reads elements that are grouped by their file."""
-        cuts = [0, *(np.flatnonzero(owners[1:] != owners[:-1]) + 1).tolist(), len(owners)]
-        groups = list(zip(owners[cuts[:-1]].tolist(), map(slice, cuts, cuts[1:]), strict=True))
-        form = self.node.format
+    def _spans(self, owners: Numbers, numbers: Numbers) -> Chunk:
+        form, locate = self.node.format, self._catalog.locate
+        assert locate
+        assert isinstance(form, SpanFormat)
+        starts, ends = locate(owners, numbers)
+        spans = self._reader.read(owners, starts, ends)
+        return form.decode(spans, Places(self._catalog.names[owners], numbers, starts))
+
+    def _of_file(self, owners: Numbers, numbers: Numbers) -> Chunk:
+        """Elements that all have one owner."""
+        file = owners.item(0)
         try:
-            if isinstance(form, SpanFormat):
-                spans, offsets = self._spans(groups, numbers)
-                return form.decode(spans, Places(self._names[owners], numbers, offsets))
-            return concat(self._gathered(file, numbers[part]) for file, part in groups)
+            if self._catalog.locate:
+                return self._spans(owners, numbers)
+            with self._reader.opened(file) as opened:
+                return self._catalog.tables[file].gather(opened, numbers)
         except (Error, OSError) as error:
-            if len(groups) > 1:  # The other files' elements are still good.
-                return concat(self._by_file(owners[part], numbers[part]) for _, part in groups)
-            error.add_note(f"While reading {self._names[owners[0]]}.")
+            error.add_note(f"While reading {self._catalog.names[file]}.")
             lost = dict.fromkeys(range(len(owners)), Failure(error, from_reader=True))
             return with_failures(EMPTY, lost)
 
-    def _spans(self, groups: list[tuple[int, slice]], numbers: Numbers) -> tuple[Blobs, Numbers]:
-        starts, ends = np.empty((2, len(numbers)), np.int64)
-        for file, part in groups:
-            table: Any = self._entries[file].table
-            starts[part], ends[part] = table.spans(numbers[part])
-        splits = splits_from(ends - starts)
-        data = np.empty(splits[-1], np.uint8)
-
-        def read(group: tuple[int, slice]) -> None:
-            file, part = group
-            self._reader(file).read(starts[part], ends[part], data, splits[part])
-
-        map_at_once(read, groups) if self._remote else list(map(read, groups))
-        return Blobs.from_splits(data, splits), starts
-
-    def _gathered(self, file: int, numbers: Numbers) -> Chunk:
-        with self._reader(file).opened() as opened:
-            return self._entries[file].table.gather(opened, numbers)
+    def cancel(self) -> None:
+        self._reader.cancel()
 
     def close(self, deadline: float) -> None:
-        self._reader.cache_clear()
+        # The maps go with the old reader, once no thread is copying from them.
+        self._reader = RangeReader(self._catalog)

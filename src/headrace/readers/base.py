@@ -11,7 +11,7 @@ from headrace.dataset import Dataset
 from headrace.dataset.elements import cycle_length_of
 from headrace.formats import files
 from headrace.formats.reader import Format
-from headrace.ops.files import ReaderInput, ReadFile, ReadFiles
+from headrace.ops.files import ReaderInput, ReadFiles, read_file
 from headrace.ops.sources import InMemory
 
 _REMOTE_FILES_AHEAD = 8
@@ -21,10 +21,6 @@ _REMOTE_FILES_AHEAD = 8
 def block_size(buffer_size: Any) -> int:
     """Checks a reader's `buffer_size`. 0 leaves the choice to the format."""
     return max(arguments.tunable("buffer_size", buffer_size or 0, 0), 0)
-
-
-def _read_file(form: Format, name: Any) -> Node:
-    return ReadFile(files.as_name(name), form)
 
 
 def _urls_in(node: Node) -> list[Any]:
@@ -62,7 +58,7 @@ def file_reader(filenames: Any, form: Format, num_parallel_reads: Any, name: str
     early = max(cycle or 0, _REMOTE_FILES_AHEAD) if remote else cycle
     return ReadFiles(
         remote or source,
-        partial(_read_file, form),
+        partial(read_file, form),
         cycle_length=cycle or 1,
         parallelism=cycle or (early and 1),
         prefetch_input_elements=early,

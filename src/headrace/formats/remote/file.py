@@ -6,7 +6,9 @@ from collections import deque
 from functools import partial
 from typing import Any, NamedTuple
 
-from headrace.formats.remote.store import Pieces, Store
+from headrace.core.errors import DataLossError
+from headrace.formats.local import Stamp
+from headrace.formats.remote.store import DEFAULT_RETRIES, Pieces, Store
 from headrace.runtime.threads import Task
 
 _FIRST_BYTES = 256 * 1024
@@ -52,9 +54,18 @@ class RemoteFile(io.RawIOBase):
         store = self._store
         if store.version is None:
             self._held, self._held_from = store.read(0, _FIRST_BYTES), 0
-        if store.size is None:  # The server does not say, so the only way is to count.
-            store.size = sum(map(len, store.pieces(0, _TO_THE_END)))
+        counts: list[int] = []
+        while store.size is None:  # The server does not say, so the only way is to count.
+            counts.append(sum(map(len, store.pieces(0, _TO_THE_END))))
+            if store.marks_end or counts.count(max(counts)) > 1:
+                store.size = max(counts)
+            elif len(counts) > DEFAULT_RETRIES:
+                raise DataLossError("the server sends the file with another length each time")
         return store.size
+
+    @property
+    def stamp(self) -> Stamp:
+        return self.size, self._store.version
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         if whence != os.SEEK_SET:

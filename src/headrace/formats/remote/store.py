@@ -8,6 +8,7 @@ from errno import EBUSY
 from typing import Any
 
 from headrace.core.errors import DataLossError, Error, InvalidArgumentError, NotFoundError
+from headrace.formats.local import CHANGED
 from headrace.formats.remote.urls import scrubbed
 
 RETRIES_VARIABLE = "HEADRACE_RETRIES"
@@ -16,7 +17,6 @@ DEFAULT_RETRIES = 6
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 10.0
 _VERSION_KEYS = ("etag", "generation", "lastmodified", "last-modified", "last_modified", "mtime")
-_CHANGED = "the file changed while it was being read"
 
 _locks: dict[tuple[int, str], threading.RLock] = {}
 
@@ -48,7 +48,7 @@ def translated(error: Exception, name: str) -> Exception | None:
     if isinstance(error, FileNotFoundError):
         return NotFoundError(f"{name} does not exist.")
     if isinstance(error, OSError) and error.errno == EBUSY:  # How s3fs reports another ETag.
-        return DataLossError(_CHANGED)
+        return DataLossError(CHANGED)
     message = f"Cannot reach {name}: {scrubbed(error, name)}."
     if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
         return AccessError(message)
@@ -89,6 +89,9 @@ class Store:
         self.version: str | None = None
         self.ranged = True
         """False if the server can only send the file from its start."""
+
+        self.marks_end = True
+        """False if a dropped connection looks just like the end of the file."""
 
         self._system = system
         self._path = path
@@ -160,4 +163,4 @@ class Store:
         if self.version is None:
             self.size, self.version = size, version
         elif version != self.version or size not in (None, self.size):
-            raise DataLossError(_CHANGED)
+            raise DataLossError(CHANGED)

@@ -79,6 +79,7 @@ class WebStore(Store):
         if status == 200:
             self._identify(response.content_length, headers)
             self.ranged = False
+            self.marks_end = "Content-Length" in headers or "Transfer-Encoding" in headers
             return 0
         if status == 416 and not start:  # An empty file has no byte 0.
             self._identify(0, headers)

@@ -7,9 +7,11 @@ from headrace.core.jit import inline, kernel
 from headrace.formats.intrinsics import Bytes, load8, load64
 
 BLOCK = 512
+MAX_EXTENSION = 2**20
+"""The most bytes of a PAX header or a long name."""
 
 # Why `scan` stopped.
-NEEDS_MORE, BAD_HEADER, BAD_EXTENSION, SPARSE = range(4)
+NEEDS_MORE, BAD_HEADER, BAD_EXTENSION, LONG_EXTENSION, SPARSE = range(5)
 
 _NAME_END, _SIZE, _SIZE_END, _CHECKSUM, _TYPE, _MAGIC = 100, 124, 136, 148, 156, 257
 _PREFIX, _PREFIX_END = 345, 500
@@ -88,8 +90,13 @@ def _pax(data: Bytes, at: int, end: int) -> tuple[int, int, int, int]:
             return 0, 0, -1, BAD_EXTENSION
         if _starts_with(data, key, value_end, _PAX_PATH):
             path, path_end = key + len(_PAX_PATH), value_end
+            for index in range(path, path_end):
+                if not data[index]:
+                    return 0, 0, -1, BAD_EXTENSION
         elif _starts_with(data, key, value_end, _PAX_SIZE):
-            size = _digits(data, key + len(_PAX_SIZE), value_end, 10)[0]
+            size, stop = _digits(data, key + len(_PAX_SIZE), value_end, 10)
+            if stop != value_end:
+                return 0, 0, -1, BAD_EXTENSION
         elif _starts_with(data, key, value_end, _PAX_SPARSE):
             return 0, 0, -1, SPARSE
         at += length
@@ -148,6 +155,8 @@ def scan(data: Bytes, members: NDArray[np.int64], names: Bytes) -> tuple[int, in
             if kind == _GNU_SPARSE:
                 return count, used, first, SPARSE
             if kind in (_PAX, _SOLARIS_PAX, _GNU_NAME, _GNU_LINK):
+                if size > MAX_EXTENSION:
+                    return count, used, first, LONG_EXTENSION
                 if size > len(data) - start:
                     break
                 if kind == _GNU_NAME:

@@ -29,9 +29,11 @@ class _Members:
         table = np.empty((3, len(data) // kernels.BLOCK), np.int64)
         names = np.empty(len(data), np.uint8)
         count, used, self.next_header, reason = kernels.scan(data, table, names)
+        limit = kernels.MAX_EXTENSION
         self.problem = {
             kernels.BAD_HEADER: "a header's checksum is wrong",
             kernels.BAD_EXTENSION: "a PAX header is malformed",
+            kernels.LONG_EXTENSION: f"an extended header is past the limit of {limit} bytes",
             kernels.SPARSE: "a member is a sparse file, so archive it again without `--sparse`",
         }.get(reason)
         self.headers, *bounds = table[:, :count]
@@ -110,7 +112,8 @@ class _Scanner(Scanner):
     _needed = 0
 
     def needed(self) -> int:
-        return within_limit(self._needed)
+        within_limit(max(self._needed, len(self.data)))
+        return self._needed
 
     def scan(self) -> Iterator[Block]:
         members = _Members(self.data)
@@ -124,8 +127,9 @@ class _Scanner(Scanner):
                 yield block
         if members.problem:
             raise DataLossError(members.problem)
-        # A long name may end beyond the data, and then the member's size is not known yet.
-        self._needed = max(members.next_header - size + _HEADER_BYTES, len(self.data) + 1)
+        # Known only if a member goes on beyond the data. Another header must follow it.
+        reach = members.next_header - size
+        self._needed = reach + _HEADER_BYTES if reach > len(self.data) else 0
 
     def _elements(self, members: _Members, firsts: Numbers, stop: int) -> Chunk:
         first = self.number

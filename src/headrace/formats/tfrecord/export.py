@@ -1,10 +1,9 @@
 """Writes a run of elements as a set of TFRecord files, which appear only once all are whole."""
 
-import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,8 @@ from headrace.core.errors import FailedPreconditionError, InvalidArgumentError, 
 from headrace.core.structure import describe
 from headrace.formats import files
 from headrace.formats.example.messages import encode_example
-from headrace.formats.staging import Staging, sync
+from headrace.formats.publishing import publish
+from headrace.formats.staging import Staging
 from headrace.formats.tfrecord.writing import TFRecordWriter
 
 
@@ -28,6 +28,12 @@ class Export:
         if name.endswith("/") or (shards is None and self._system.isdir(path)):
             raise InvalidArgumentError(f"{name} is a folder. Name a file in it.")
         self._paths = [path] if shards is None else self._shard_paths(base, shards)
+        names = (
+            self._paths
+            if self._local
+            else (files.beside(name, self._system, path, p) for p in self._paths)
+        )
+        self.names = list(names)
         self._refuse_existing()
 
     def _shard_paths(self, base: str, count: int) -> list[str]:
@@ -51,35 +57,39 @@ class Export:
         if not self._overwrite and (found := next(filter(self._system.exists, self._paths), None)):
             raise FailedPreconditionError(f"{found} exists. Pass `overwrite=True` to replace it.")
 
+    @contextmanager
+    def staged(self) -> Iterator[list[Path]]:
+        """Gives a local path to fill for each file, and publishes them unless the block fails."""
+        parent = Path(self._folder or "/" if self._local else tempfile.gettempdir())
+        with closing(Staging(parent)) as staging:
+            yield (staged := [staging.folder / str(index) for index in range(len(self._paths))])
+            self._publish(staged)
+
+    def _publish(self, staged: Sequence[Path]) -> None:
+        self._refuse_existing()  # Writing may have taken hours.
+        publish(staged, self.names)
+
     def write(self, elements: Iterable[Any], size: int | None, compression: str) -> list[str]:
         """Gives each file an equal run of the elements, and returns the names."""
-        parent = Path(self._folder or "/" if self._local else tempfile.gettempdir())
         count, records = len(self._paths), _records(elements)
-        with ExitStack() as stack:
-            folder = stack.enter_context(closing(Staging(parent))).folder
+        with self.staged() as staged, ExitStack() as stack:
             if size is None and count > 1:
-                spool = stack.enter_context(tempfile.TemporaryFile(dir=folder))
+                spool = stack.enter_context(tempfile.TemporaryFile(dir=staged[0].parent))
                 size, records = _counted(records, spool)
-            staged = [folder / str(index) for index in range(count)]
             each, extra = divmod(size or 0, count)
             for index, path in enumerate(staged):
                 share = None if index == count - 1 else each + (index < extra)
                 with TFRecordWriter(path, compression) as writer:
                     for record in islice(records, share):
                         writer.write(record)
-                sync(path)
-            return self._publish(staged)
-
-    def _publish(self, staged: Sequence[Path]) -> list[str]:
-        self._refuse_existing()  # Writing may have taken hours.
-        move = os.replace if self._local else self._system.put_file
-        for source, target in zip(staged, self._paths, strict=True):
-            move(str(source), target)
-        return self._paths if self._local else list(map(self._system.unstrip_protocol, self._paths))
+        return self.names
 
 
 def _records(elements: Iterable[Any]) -> Iterator[bytes]:
     for position, element in enumerate(elements):
+        if type(element) is bytes:
+            yield element
+            continue
         try:
             if not isinstance(element, bytes | bytearray | Mapping):
                 raise InvalidArgumentError(

@@ -9,6 +9,7 @@ import numpy as np
 from headrace.core.chunks import Blobs, Chunk, Failure, Traced, failed, with_failures
 from headrace.core.errors import DataLossError
 from headrace.core.spec import Spec
+from headrace.formats.publishing import PLACEHOLDER
 from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Numbers
 from headrace.formats.scanner import Scanner, within_limit
 from headrace.formats.spans import Places, SpanFormat
@@ -100,4 +101,6 @@ class _Scanner(Scanner):
     def hint(self) -> str:
         if self.offset or _starts_with_a_frame(self.data[:16].tobytes()):
             return ""
+        if self.data[: len(PLACEHOLDER)].tobytes() == PLACEHOLDER:
+            return " Its set of files is being written, or the writer was stopped."
         return " It may not be a TFRecord file, or have another compression."
