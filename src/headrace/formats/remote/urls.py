@@ -6,6 +6,7 @@ from typing import Any, Self
 from weakref import WeakValueDictionary
 
 from headrace.core import codec
+from headrace.core.structure import leaves
 
 # A lone user name is a token on the web, but elsewhere it may name a container.
 _LOGIN = re.compile(
@@ -54,6 +55,11 @@ def concealed(name: str) -> str:
     if known is None or known.whole != name:
         known = _in_use[shown] = SecretUrl(shown, name)
     return known
+
+
+def holds_credentials(element: Any) -> bool:
+    """Whether saving an element as it is would show a URL's login or query."""
+    return any(isinstance(leaf, str) and concealed(leaf) != leaf for _, leaf in leaves(element))
 
 
 def revealed(name: str) -> str:
