@@ -29,7 +29,6 @@ def _lists(rng, length):
         "weights": rng.normal(size=count).astype(np.float32),
         "sizes": sizes,
         "words": [rng.bytes(size + 1).hex() for size in sizes],
-        "pixels": rng.bytes(64 * length),
     }
 
 
@@ -56,6 +55,14 @@ def _encode_by_hand(example):
     for key, value in example.items():
         _message(_KINDS.get(key, "bytes_list"), value, message.features.feature[key])
     return message.SerializeToString(deterministic=True)
+
+
+def _list_example(rng, length):
+    return _encode(_lists(rng, length))
+
+
+def _raw_example(rng, length):
+    return _encode({"pixels": rng.bytes(96 * length)})
 
 
 def _sequence_example(rng, length):
@@ -125,6 +132,12 @@ def _by_hand(kind, record):
     }
 
 
+def _with_numpy_text(parsed):
+    words = parsed["words"]
+    words = (words.values.numpy(), words.row_splits) if words.shape.rank > 1 else words.numpy()
+    return {"title": parsed["title"].numpy(), "words": words}
+
+
 def _comparable(output):
     if isinstance(output, dict):
         return {key: _comparable(value) for key, value in output.items()}
@@ -151,16 +164,11 @@ class Parsing:
 
     def _shard(self, index):
         rng = np.random.default_rng(index)
-        distinct = [
-            _sequence_example(rng, self.length)
-            if self.kind == "sequence"
-            else _encode(_lists(rng, self.length))
-            for _ in range(_DISTINCT)
-        ]
-        return distinct * (self.records // _DISTINCT)
+        write = {"sequence": _sequence_example, "raw": _raw_example}.get(self.kind, _list_example)
+        return [write(rng, self.length) for _ in range(_DISTINCT)] * (self.records // _DISTINCT)
 
     def files(self):
-        form = "sequences" if self.kind == "sequence" else "lists"
+        form = self.kind if self.kind in ("sequence", "raw") else "list"
         return data.tfrecords(f"{form}-{self.length}-{self.records}", self._shard, shards=1)
 
     def _pipeline(self, records, parse):
@@ -179,7 +187,7 @@ class Parsing:
         parse = _parser(self.kind, self.batched, tf.io, (tf.int64, tf.float32, *[tf.string] * 2))
         parsed = self._pipeline(tf.data.TFRecordDataset(files), parse)
         # Numbers can be used where they lie, but no other framework can read a string tensor.
-        return parsed.as_numpy_iterator() if self.kind == "text" else parsed
+        return map(_with_numpy_text, parsed) if self.kind == "text" else parsed
 
     def protobuf(self, files):
         """In Headrace's pipeline, since protobuf reads no files."""

@@ -273,7 +273,10 @@ def test_bad_arguments(call, message):
         (np.arange(4, dtype=np.uint8).reshape(2, 2).T, "int64", [0, 2, 1, 3]),
         (range(2), "int64", [0, 1]),
         (np.empty(0, np.int32), "int64", []),
+        (np.empty(0), "float", []),
         (np.float16(0.5), "float", [0.5]),
+        (np.arange(200, dtype=">f8")[::2], "float", list(range(0, 200, 2))),
+        (["a", "é"], "bytes", [b"a", b"\xc3\xa9"]),
         ([1, 2.5], "float", [1, 2.5]),
         (-np.inf, "float", [-np.inf]),
         ("é", "bytes", [b"\xc3\xa9"]),
@@ -303,6 +306,19 @@ def test_encode_example_refuses_what_it_would_change(value):
 def test_encode_example_needs_a_mapping_of_strings(mapping):
     with pytest.raises(hr.InvalidArgumentError, match="must be a"):
         encode_example(mapping)
+
+
+def test_features_are_compared_by_their_arguments():
+    def feature(default):
+        return FixedLenFeature([], np.float32, default)
+
+    assert len({feature(np.nan), feature(np.nan), feature(0.0), feature(-0.0), feature(None)}) == 4
+    assert (
+        repr(FixedLenFeature([2], bytes, ["a", "b"])) == "FixedLenFeature([2], bytes, [b'a', b'b'])"
+    )
+    assert pickle.loads(pickle.dumps(EVERY_FORM)) == EVERY_FORM
+    with pytest.raises(AttributeError, match="cannot be changed"):
+        feature(0).default_value = 1
 
 
 def test_infer_features(tmp_path):

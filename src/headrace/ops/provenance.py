@@ -43,7 +43,13 @@ _SAMPLED_FILES = 1024
 
 _NO_BEARING = frozenset(
     {"name", "site", "store", "shortcut", "fused", "executor", "parallelism", "deterministic"}
-    | {"buffer_output_elements", "prefetch_input_elements", "takes_packed", "fills_batch"}
+    | {
+        "buffer_output_elements",
+        "prefetch_input_elements",
+        "takes_packed",
+        "fills_batch",
+        "residence",
+    }
 )
 """The fields of nodes that say how a stage runs, and not what it gives."""
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import cache
+from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
@@ -14,8 +16,14 @@ from headrace.core.ragged import Ragged, splits_from
 from headrace.core.sizing import nbytes
 from headrace.core.stacking import object_array
 
-_FEW = 8
+_FEW = 3
 """Up to this many `bytes` are made sooner than a kernel is called."""
+
+
+@cache
+def _kernels() -> Any:
+    """They load Numba, which many plans do without."""
+    return import_module("headrace.core.chunks.kernels")
 
 
 class Array(Chunk):
@@ -125,12 +133,10 @@ class Spans(Chunk):
                 self.starts.repeat(lengths) + within
             ]
         elif target.size:
-            from headrace.core.chunks.kernels import copy_spans
-
             source = self.values.reshape(-1).view(np.uint8)
             width = target.nbytes // len(target)
             flat = target.reshape(-1).view(np.uint8)
-            copy_spans(source, self.starts, self.ends, flat, offsets, width)
+            _kernels().copy_spans(source, self.starts, self.ends, flat, offsets, width)
 
     @classmethod
     def packed(cls, chunks: Sequence[Self]) -> tuple[NDArray[Any], NDArray[np.int64]]:
@@ -177,11 +183,9 @@ class Blobs(Spans):
     def objects(self, text: bool = False) -> NDArray[np.object_]:
         """An array of `bytes`, or with `text` of `str`, for which they must be UTF-8."""
         if self.length > _FEW:
-            from headrace.core.chunks.kernels import make_objects
-
             objects = np.empty(self.length, object)
             slots = np.frombuffer(objects, np.intp)
-            if make_objects(self.values, self.starts, self.ends, text, slots):
+            if _kernels().make_objects(self.values, self.starts, self.ends, text, slots):
                 return objects
         blobs = self._sliced()
         return object_array(list(map(bytes.decode, blobs)) if text else blobs)

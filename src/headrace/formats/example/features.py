@@ -1,8 +1,9 @@
 """Descriptions of the features to parse."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from headrace.core import arguments
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.extras import require
+from headrace.core.ownership import IMMUTABLE
 from headrace.core.spec import DType, Spec, as_dtype, conform
 from headrace.core.stacking import as_array
 
@@ -34,8 +36,43 @@ def kind_of(dtype: DType) -> int:
     return _KINDS[dtype]
 
 
-@dataclass(frozen=True, init=False, repr=False)
-class FixedLenFeature:
+class _Feature:
+    """A constant that is shown, and compared, as the call that makes it."""
+
+    dtype: DType
+    _sizes: tuple[int | None, ...]
+    _arguments: tuple[Any, ...]
+
+    def _define(self, sizes: tuple[int | None, ...], **arguments: Any) -> None:
+        """`sizes` is the shape of one example's value, and `arguments` are in the call's order."""
+        # As text, a default of NaN equals itself, and -0.0 is not 0.0.
+        shown = arguments.copy()
+        if (default := shown.pop("default_value", None)) is not None:
+            shown["default_value"] = _Text(repr(np.asarray(default, object).tolist()))
+        vars(self).update(arguments, _sizes=sizes, _arguments=tuple(shown.values()))
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(self._sizes, self.dtype)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"A {type(self).__name__} cannot be changed.")
+
+    def __eq__(self, other: Any) -> bool:
+        return type(other) is type(self) and other._arguments == self._arguments
+
+    def __hash__(self) -> int:
+        return hash(self._arguments)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(_source, self._arguments))})"
+
+
+class _Text(str):
+    """Source code."""
+
+
+class FixedLenFeature(_Feature):
     """A feature with the same number of values in every example.
 
     `dtype` is `np.float32`, `np.int64`, `bytes`, or `str` to decode UTF-8. Without a
@@ -46,49 +83,26 @@ class FixedLenFeature:
     """
 
     shape: tuple[int, ...]
-    dtype: DType
-    default_value: NDArray[Any] | None = field(compare=False)
-    _default_key: tuple[Any, ...] | bytes | None
+    default_value: NDArray[Any] | None
 
     def __init__(self, shape: Iterable[int], dtype: Any, default_value: Any = None) -> None:
-        spec = _known_spec(shape, dtype)
-        default = None if default_value is None else _default_array(default_value, spec)
-        vars(self).update(
-            shape=spec.shape, dtype=spec.dtype, default_value=default, _default_key=_key(default)
-        )
-
-    @property
-    def spec(self) -> Spec:
-        return Spec(self.shape, self.dtype)
-
-    def __repr__(self) -> str:
-        default = "" if self.default_value is None else f", {self.default_value.tolist()!r}"
-        return f"FixedLenFeature({list(self.shape)}, {_source(self.dtype)}{default})"
+        shape, dtype = _known_shape(shape), feature_dtype(dtype)
+        default = _default(default_value, shape, dtype)
+        self._define(shape, shape=shape, dtype=dtype, default_value=default)
 
 
-@dataclass(frozen=True, init=False, repr=False)
-class VarLenFeature:
+class VarLenFeature(_Feature):
     """A feature with any number of values: a 1-D array per example, and a `Ragged` per batch.
 
     >>> VarLenFeature(np.int64)
     VarLenFeature(np.int64)
     """
 
-    dtype: DType
-
     def __init__(self, dtype: Any) -> None:
-        vars(self).update(dtype=feature_dtype(dtype))
-
-    @property
-    def spec(self) -> Spec:
-        return Spec((None,), self.dtype)
-
-    def __repr__(self) -> str:
-        return f"VarLenFeature({_source(self.dtype)})"
+        self._define((None,), dtype=feature_dtype(dtype))
 
 
-@dataclass(frozen=True, init=False, repr=False)
-class FixedLenSequenceFeature:
+class FixedLenSequenceFeature(_Feature):
     """A feature with any number of steps, each of `shape`.
 
     A batch that is parsed as one is padded to its longest example with `default_value`, a scalar.
@@ -102,10 +116,8 @@ class FixedLenSequenceFeature:
     """
 
     shape: tuple[int, ...]
-    dtype: DType
     allow_missing: bool
-    default_value: Any = field(compare=False)
-    _default_key: tuple[Any, ...] | bytes | None
+    default_value: Any
 
     def __init__(
         self,
@@ -114,28 +126,16 @@ class FixedLenSequenceFeature:
         allow_missing: bool = False,
         default_value: Any = None,
     ) -> None:
-        spec = _known_spec(shape, dtype)
-        if 0 in spec.shape:
-            raise InvalidArgumentError(f"A step needs values, but its shape is {spec.shape}.")
-        default = None
-        if default_value is not None:
-            default = _default_array(default_value, spec.with_shape(()))
-        vars(self).update(
-            shape=spec.shape,
-            dtype=spec.dtype,
+        shape, dtype = _known_shape(shape), feature_dtype(dtype)
+        if 0 in shape:
+            raise InvalidArgumentError(f"A step needs values, but its shape is {shape}.")
+        default = _default(default_value, (), dtype)
+        self._define(
+            (None, *shape),
+            shape=shape,
+            dtype=dtype,
             allow_missing=arguments.flag("allow_missing", allow_missing),
             default_value=None if default is None else default.item(),
-            _default_key=_key(default),
-        )
-
-    @property
-    def spec(self) -> Spec:
-        return Spec((None, *self.shape), self.dtype)
-
-    def __repr__(self) -> str:
-        return (
-            f"FixedLenSequenceFeature({list(self.shape)}, {_source(self.dtype)}, "
-            f"{self.allow_missing}, {self.default_value!r})"
         )
 
 
@@ -149,8 +149,7 @@ class Partition:
         _checked_key("key", self.key)
 
 
-@dataclass(frozen=True, init=False, repr=False)
-class RaggedFeature:
+class RaggedFeature(_Feature):
     """A feature whose values are divided into rows by `partitions`, from the outermost inward.
 
     The values are those of `value_key`, by default the feature's own key. Partitions are always
@@ -186,7 +185,6 @@ class RaggedFeature:
         def __post_init__(self) -> None:
             vars(self).update(length=arguments.integer("length", self.length, 1))
 
-    dtype: DType
     value_key: str | None
     partitions: tuple[Partition | UniformRowLength, ...]
 
@@ -207,27 +205,20 @@ class RaggedFeature:
             )
         arguments.choice("row_splits_dtype", as_dtype(row_splits_dtype), ["int32", "int64"])
         arguments.flag("validate", validate)
-        vars(self).update(
+        # Uniform rows are plain axes only while nothing inside them is ragged.
+        sizes: list[int | None] = []
+        for partition in reversed(partitions):
+            uniform = not isinstance(partition, Partition) and None not in sizes
+            sizes.insert(0, partition.length if uniform else None)
+        self._define(
+            (None, *sizes),
             dtype=feature_dtype(dtype),
             value_key=None if value_key is None else _checked_key("value_key", value_key),
             partitions=tuple(partitions),
         )
 
-    @property
-    def spec(self) -> Spec:
-        # Uniform rows are plain axes only while nothing inside them is ragged.
-        sizes: list[int | None] = []
-        for partition in reversed(self.partitions):
-            uniform = not isinstance(partition, Partition) and None not in sizes
-            sizes.insert(0, partition.length if uniform else None)  # type: ignore[union-attr]
-        return Spec((None, *sizes), self.dtype)
 
-    def __repr__(self) -> str:
-        return f"RaggedFeature({_source(self.dtype)}, {self.value_key!r}, {list(self.partitions)})"
-
-
-@dataclass(frozen=True, init=False, repr=False)
-class SparseFeature:
+class SparseFeature(_Feature):
     """A `scipy.sparse.coo_array` of shape `size`, with one `index_key` for each axis.
 
     Entries are sorted by index, unless `already_sorted` says that there is no need.
@@ -240,7 +231,6 @@ class SparseFeature:
 
     index_key: tuple[str, ...]
     value_key: str
-    dtype: DType
     size: tuple[int, ...]
     already_sorted: bool
 
@@ -254,11 +244,13 @@ class SparseFeature:
     ) -> None:
         keys = index_key if isinstance(index_key, list | tuple) else [index_key]
         sizes = size if isinstance(size, list | tuple) else [size]
-        vars(self).update(
+        shape = tuple(arguments.integer("size", each, 1, 2**63 - 1) for each in sizes)
+        self._define(
+            shape,
             index_key=tuple(_checked_key("index_key", key) for key in keys),
             value_key=_checked_key("value_key", value_key),
             dtype=feature_dtype(dtype),
-            size=tuple(arguments.integer("size", each, 1, 2**63 - 1) for each in sizes),
+            size=shape,
             already_sorted=arguments.flag("already_sorted", already_sorted),
         )
         if not keys or len(keys) != len(sizes):
@@ -272,60 +264,11 @@ class SparseFeature:
             )
         require("scipy.sparse", "sparse", "`SparseFeature`")
 
-    @property
-    def spec(self) -> Spec:
-        return Spec(self.size, self.dtype)
-
-    def __repr__(self) -> str:
-        return (
-            f"SparseFeature({list(self.index_key)}, {self.value_key!r}, {_source(self.dtype)}, "
-            f"{list(self.size)}, {self.already_sorted})"
-        )
-
 
 Stored: TypeAlias = FixedLenFeature | VarLenFeature
 """The features that are one stored list each. The others are assembled from such lists."""
 
 Feature: TypeAlias = Stored | FixedLenSequenceFeature | RaggedFeature | SparseFeature
-
-
-def checked_mapping(name: str, features: Any) -> dict[str, Feature]:
-    if not isinstance(features, Mapping) or not features:
-        raise InvalidArgumentError(
-            f"`{name}` must map one or more keys to features, not {features!r:.80}."
-        )
-    for key, feature in features.items():
-        if not isinstance(key, str) or not isinstance(feature, Feature):
-            raise InvalidArgumentError(
-                f"`{name}` must map strings to features such as hr.io.FixedLenFeature, "
-                f"not {key!r} to {feature!r:.80}."
-            )
-    return dict(features)
-
-
-def stored_lists(features: Mapping[str, Feature]) -> dict[str, Stored]:
-    """What must be read from each record to give these features."""
-    lists: dict[str, Stored] = {}
-    for name, feature in features.items():
-        for key, stored in _lists_of(name, feature):
-            if lists.setdefault(key, stored) != stored:
-                raise InvalidArgumentError(
-                    f"Feature {key!r} cannot be read both as {lists[key]} and as {stored}."
-                )
-    return lists
-
-
-def _lists_of(name: str, feature: Feature) -> list[tuple[str, Stored]]:
-    if isinstance(feature, Stored):
-        return [(name, feature)]
-    index_keys: Iterable[str] = ()
-    if isinstance(feature, RaggedFeature):
-        name = feature.value_key or name
-        index_keys = [part.key for part in feature.partitions if isinstance(part, Partition)]
-    elif isinstance(feature, SparseFeature):
-        name, index_keys = feature.value_key, feature.index_key
-    indices = VarLenFeature(np.int64)
-    return [(name, VarLenFeature(feature.dtype)), *((key, indices) for key in index_keys)]
 
 
 def _checked_key(name: str, key: Any) -> str:
@@ -334,35 +277,45 @@ def _checked_key(name: str, key: Any) -> str:
     return key
 
 
-def _known_spec(shape: Iterable[int], dtype: Any) -> Spec:
-    spec = Spec(shape, feature_dtype(dtype))
-    if None in spec.shape:
+def _known_shape(shape: Any) -> tuple[int, ...]:
+    sizes: Any = () if isinstance(shape, list | tuple) and not shape else Spec(shape, object).shape
+    if None in sizes:
         raise InvalidArgumentError(
-            f"A fixed feature needs a known shape, not {spec.shape}. Use VarLenFeature."
+            f"A fixed feature needs a known shape, not {sizes}. Use VarLenFeature."
         )
-    return spec
+    return sizes  # type: ignore[no-any-return]
 
 
-def _key(default: NDArray[Any] | None) -> tuple[Any, ...] | bytes | None:
-    """Compares defaults by their bits, so that NaN equals itself and -0.0 is not 0.0."""
-    if default is None:
+def _source(argument: Any) -> str:
+    if isinstance(argument, type | np.dtype):
+        return argument.__name__ if isinstance(argument, type) else f"np.{argument}"
+    if isinstance(argument, _Text):
+        return argument
+    return repr(list(argument) if isinstance(argument, tuple) else argument)
+
+
+def _default(value: Any, shape: tuple[int, ...], dtype: DType) -> NDArray[Any] | None:
+    if value is None:
         return None
-    return tuple(default.flat) if default.dtype == object else default.tobytes()
+    if type(value) in IMMUTABLE:  # A function may describe its features anew for each record.
+        return _scalar_default(value, repr(value), shape, dtype)
+    return _default_array(value, shape, dtype)
 
 
-def _source(dtype: DType) -> str:
-    return dtype.__name__ if isinstance(dtype, type) else f"np.{dtype}"
+@lru_cache(1024)
+def _scalar_default(value: Any, text: str, shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
+    """`text` tells apart values that are equal, such as 0.0 and -0.0."""
+    return _default_array(value, shape, dtype)
 
 
-def _default_array(value: Any, spec: Spec) -> NDArray[Any]:
-    array = as_array(value, "default_value")
-    size = math.prod(size or 0 for size in spec.shape)
+def _default_array(value: Any, shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
+    array, size = as_array(value, "default_value"), math.prod(shape)
     if array.size != size:
         raise InvalidArgumentError(
-            f"`default_value` must have {size} values for shape {spec.shape}, not {array.size}."
+            f"`default_value` must have {size} values for shape {shape}, not {array.size}."
         )
-    if spec.dtype is bytes and array.dtype == object:
-        encoded = [item.encode() if isinstance(item, str) else item for item in array.flat]
-        array = as_array(encoded)
-    flat = conform(Spec([size], spec.dtype), array.ravel(), "`default_value`")
-    return np.array(flat).reshape(spec.shape)  # type: ignore[arg-type]
+    if dtype is bytes and array.dtype == object:
+        array = as_array([item.encode() if isinstance(item, str) else item for item in array.flat])
+    default = np.array(conform(Spec([size], dtype), array.ravel(), "`default_value`"))
+    default.flags.writeable = False
+    return default.reshape(shape)

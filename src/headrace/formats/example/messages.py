@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import NDArray
 
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.stacking import as_array
@@ -14,6 +15,9 @@ from headrace.formats.example.features import BYTES, FLOAT, INT64
 _LISTS = {BYTES: "bytes_list", FLOAT: "float_list", INT64: "int64_list"}
 _KINDS = {name: kind for kind, name in _LISTS.items()}
 _FLOAT32_OVERFLOW = 3.4028235677973366e38  # The least number that rounds to infinity.
+_INTEGERS = frozenset({int, np.int64, np.int32, np.uint8})
+_FLOATS = frozenset({float, np.float32, np.float64})
+_MANY_FLOATS = 32
 
 
 @cache
@@ -118,41 +122,58 @@ def encode_example(features: Mapping[str, Any]) -> bytes:
     for key, value in features.items():
         if not isinstance(key, str):
             raise InvalidArgumentError(f"A feature's key must be a string, not {key!r}.")
-        feature = entries[key]
-        if value is not None and not (isinstance(value, list | tuple) and not value):
-            kind, values = _values(key, value)
-            stored = getattr(feature, _LISTS[kind])
-            stored.SetInParent()
-            stored.value.extend(values)
+        try:
+            _store(entries[key], key, value)
+        except UnicodeEncodeError as error:
+            _refuse(key, str(error))
     return example.SerializeToString(deterministic=True)  # type: ignore[no-any-return]
 
 
-def _values(key: str, value: Any) -> tuple[int, list[Any]]:
-    # Single values are most of what is written, and need no array.
-    if type(value) in (bytes, bytearray):
-        return BYTES, [bytes(value)]
-    if type(value) in (int, np.int64) and -(2**63) <= value < 2**63:
-        return INT64, [int(value)]
-    if type(value) in (float, np.float32, np.float64) and abs(float(value)) < _FLOAT32_OVERFLOW:
-        return FLOAT, [float(value)]
-    array = as_array(value, f"feature {key!r}")
-    if np.ma.is_masked(array):
-        raise InvalidArgumentError(f"Cannot encode feature {key!r}: it has None among its values.")
-    values, dtype = array.ravel().tolist(), array.dtype
-    if dtype.kind in "biu":
-        if dtype == np.uint64 and max(values, default=0) >= 2**63:
-            raise InvalidArgumentError(f"Cannot encode feature {key!r}: it does not fit in int64.")
-        return INT64, list(map(int, values)) if dtype.kind == "b" else values
-    if dtype.kind == "f":
-        if dtype.itemsize > 4 and (np.isfinite(array) & (abs(array) >= _FLOAT32_OVERFLOW)).any():
-            raise InvalidArgumentError(f"Cannot encode feature {key!r}: it overflows float32.")
-        return FLOAT, values
-    if dtype.kind == "O" and all(isinstance(item, bytes | str) for item in values):
-        try:
-            return BYTES, [item.encode() if isinstance(item, str) else item for item in values]
-        except UnicodeEncodeError as error:
-            raise InvalidArgumentError(f"Cannot encode feature {key!r}: {error}.") from None
-    raise InvalidArgumentError(
-        f"Cannot encode feature {key!r}: it must hold integers, floats, bytes or text, "
-        f"not {value!r:.80}."
-    )
+def _store(feature: Any, key: str, value: Any) -> None:
+    """Single values and lists of text are most of what is written, and need no array."""
+    kind = type(value)
+    if kind is np.ndarray and value.dtype.kind in "if":
+        _store_array(feature, key, value)
+    elif kind in _INTEGERS and -(2**63) <= (number := int(value)) < 2**63:
+        feature.int64_list.value.append(number)
+    elif kind in _FLOATS and abs(real := float(value)) < _FLOAT32_OVERFLOW:
+        feature.float_list.value.append(real)
+    elif kind is str:
+        feature.bytes_list.value.append(value.encode())
+    elif kind is bytes or kind is bytearray:
+        feature.bytes_list.value.append(bytes(value))
+    elif value is None or (isinstance(value, list | tuple) and not value):
+        return
+    elif kind is list and (kinds := set(map(type, value))) in ({str}, {bytes}):
+        feature.bytes_list.value.extend(map(str.encode, value) if str in kinds else value)
+    elif np.ma.is_masked(array := as_array(value, f"feature {key!r}")):
+        _refuse(key, "it has None among its values")
+    else:
+        _store_array(feature, key, np.asarray(array))
+
+
+def _store_array(feature: Any, key: str, array: NDArray[Any]) -> None:
+    array, kind = array.ravel(), array.dtype.kind
+    if not len(array) and kind in "fbiuO":
+        getattr(feature, _LISTS[{"f": FLOAT, "O": BYTES}.get(kind, INT64)]).SetInParent()
+    elif kind == "f":
+        if array.itemsize > 4 and (np.isfinite(array) & (abs(array) >= _FLOAT32_OVERFLOW)).any():
+            _refuse(key, "it overflows float32")
+        if len(array) < _MANY_FLOATS:
+            feature.float_list.value.extend(array.tolist())
+        else:  # A list of one bytes value is laid out as packed floats are.
+            packed = message_class("BytesList")(value=[array.astype("<f4").tobytes()])
+            feature.float_list.MergeFromString(packed.SerializeToString())
+    elif kind in "biu":
+        if kind == "u" and array.itemsize == 8 and array.max() >= 2**63:
+            _refuse(key, "it does not fit in int64")
+        feature.int64_list.value.extend((array.view(np.uint8) if kind == "b" else array).tolist())
+    elif kind == "O" and all(isinstance(item, bytes | str) for item in array):
+        blobs = [item.encode() if isinstance(item, str) else item for item in array]
+        feature.bytes_list.value.extend(blobs)
+    else:
+        _refuse(key, f"it must hold integers, floats, bytes or text, not {array!r:.80}")
+
+
+def _refuse(key: str, problem: str) -> NoReturn:
+    raise InvalidArgumentError(f"Cannot encode feature {key!r}: {problem}.") from None

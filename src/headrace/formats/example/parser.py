@@ -17,10 +17,9 @@ from headrace.formats.example.features import (
     Feature,
     FixedLenFeature,
     FixedLenSequenceFeature,
-    checked_mapping,
     kind_of,
-    stored_lists,
 )
+from headrace.formats.example.lists import checked_mapping, stored_lists
 from headrace.formats.example.output import Output, Problems
 from headrace.formats.example.single import SingleReader, reads_singly
 from headrace.formats.example.table import FeatureTable

@@ -34,8 +34,8 @@ from headrace.formats.example.features import (
     FixedLenSequenceFeature,
     SparseFeature,
     kind_of,
-    stored_lists,
 )
+from headrace.formats.example.lists import stored_lists
 from headrace.formats.example.output import MOST_GUESSED, Problems, objects_of, read_only, row_of
 from headrace.formats.example.parser import Kept, Parser, as_blobs, check_kind, parser_for, reviewed
 from headrace.formats.example.single import reads_singly

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.core.stacking import object_array
+from headrace.core.chunks import Blobs
 from headrace.formats.example.features import (
     BYTES,
     Feature,
@@ -78,7 +78,7 @@ class SingleReader:
         def variable() -> NDArray[Any]:
             start, end = bounds.tolist()
             if kind == BYTES:
-                return self._blobs(feature, *values[:, start:end].tolist())
+                return self._blobs(feature, values[0, start:end], values[1, start:end])
             return values[start:end].copy()
 
         if isinstance(feature, FixedLenSequenceFeature) and feature.shape:
@@ -92,11 +92,10 @@ class SingleReader:
         return self._record[start:end].decode() if feature.dtype is str else self._record[start:end]
 
     def _fixed_blobs(self, feature: Any, spans: NDArray[np.int64]) -> Any:
-        starts, ends = spans.tolist()
-        if starts and starts[0] < 0:
+        if spans.size and spans.item(0) < 0:
             return feature.default_value.copy()
-        return self._blobs(feature, starts, ends).reshape(feature.shape)
+        return self._blobs(feature, spans[0], spans[1]).reshape(feature.shape)
 
-    def _blobs(self, feature: Feature, starts: list[int], ends: list[int]) -> NDArray[Any]:
-        items = map(self._record.__getitem__, map(slice, starts, ends))
-        return object_array(list(map(bytes.decode, items) if feature.dtype is str else items))
+    def _blobs(self, feature: Feature, starts: Any, ends: Any) -> NDArray[Any]:
+        data = np.frombuffer(self._record, np.uint8)
+        return Blobs(data, starts, ends).objects(text=feature.dtype is str)
