@@ -15,8 +15,7 @@ REQUEST_BYTES = 2 * 1024 * 1024
 
 REQUEST_ELEMENTS = 8192
 
-_WEIGHED_EXACTLY = 1024
-_FIRST_WEIGHINGS = 128
+_WEIGHED_EXACTLY = 128
 _SAMPLE = 4
 
 
@@ -100,7 +99,6 @@ class Meter:
         """The recent size of an element."""
 
         self.calls_until_weighing = 0
-        self._weighings = 0
         self._weighed_elements = 0
         self._weighed_bytes = 0
 
@@ -125,12 +123,7 @@ class Meter:
     def weigh(self, chunk: Chunk) -> None:
         """Learns the size of elements: from all of the first, and then from samples."""
         count = chunk.length
-        self._weighings += 1
-        warm = (
-            self._weighings > _FIRST_WEIGHINGS
-            or self._weighed_elements >= _WEIGHED_EXACTLY
-            or self._weighed_bytes > REQUEST_BYTES
-        )
+        warm = self._weighed_elements >= _WEIGHED_EXACTLY or self._weighed_bytes > REQUEST_BYTES
         if warm and isinstance(chunk, Rows) and count > _SAMPLE:
             chunk = Rows(chunk.items[:: count // _SAMPLE])
         size = chunk.nbytes()
