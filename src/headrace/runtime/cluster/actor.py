@@ -1,10 +1,11 @@
 """One worker as a Ray actor, from both sides."""
 
 import os
+import pickle
 import sys
 from concurrent.futures import Future
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -13,21 +14,27 @@ from headrace.runtime.allocator import keep_freed_blocks
 from headrace.runtime.cluster.session import current_session, import_ray
 from headrace.runtime.processes.protocol import Load, Reply, Run, WorkerDied
 
-_M = TypeVar("_M", Load, Run, Reply)
+_INLINE_BYTES = 100 * 1024
+"""Ray sends up to this much with the call itself."""
 
 _inherited: list["Actor"] = []
 """In a fork, the parent's actors. Ray would report a dropped handle over the parent's connection,
 which ends the actor, and leaves the parent deaf to all later news from the cluster."""
 
 
-def _for_sending(message: _M) -> _M:
-    """Ray moves arrays without pickling them."""
-    return message._replace(parcel=[np.frombuffer(part, np.uint8) for part in message.parcel])
+def _for_sending(message: Load | Run | Reply) -> Any:
+    """Ray is quickest with bytes, or with arrays where they go through its object store."""
+    arrays = [np.frombuffer(part, np.uint8) for part in message.parcel]
+    if sum(map(len, arrays)) > _INLINE_BYTES:
+        return message._replace(parcel=arrays)
+    return pickle.dumps(message._replace(parcel=list(map(bytearray, arrays))))
 
 
-def _received(message: _M) -> _M:
+def _received(sent: Any) -> Any:
     """Ray's arrays are read-only, and would pin its object store."""
-    return message._replace(parcel=[part.copy() for part in message.parcel])
+    if isinstance(sent, bytes):
+        return pickle.loads(sent)
+    return sent._replace(parcel=[part.copy() for part in sent.parcel])
 
 
 class HeadraceWorker:
@@ -40,13 +47,12 @@ class HeadraceWorker:
         self._host = Host()
         self._module_path = list(sys.path)
 
-    def answer(self, request: Load | Run) -> Reply:
-        if isinstance(request, Run):
-            return _for_sending(self._host.answer(_received(request)))
-        # The node's own libraries and settings prevail over the trainer's.
-        path = list(dict.fromkeys([*self._module_path, *request.module_path]))
-        load = request._replace(module_path=path, environment=dict(os.environ))
-        return _for_sending(self._host.answer(_received(load)))
+    def answer(self, sent: Any) -> Any:
+        request = _received(sent)
+        if isinstance(request, Load):  # The node's libraries and settings prevail.
+            path = list(dict.fromkeys([*self._module_path, *request.module_path]))
+            request = request._replace(module_path=path, environment=dict(os.environ))
+        return _for_sending(self._host.answer(request))
 
     def forget(self, program: int) -> None:
         self._host.forget(program)
@@ -96,15 +102,15 @@ class Actor:
             raise WorkerDied("ended with its Ray session")
         self._asked = True
         if isinstance(request, Load):  # The trainer's variables may hold secrets.
-            sent: Load | Run = _for_sending(request._replace(environment={}))
-        else:
-            sent = _for_sending(request)
+            request = request._replace(environment={})
         try:
-            reply: Reply = self._ray.get(self._handle.answer.remote(sent))
+            reply: Reply = _received(
+                self._ray.get(self._handle.answer.remote(_for_sending(request)))
+            )
         except self._ray.exceptions.RayError as error:
             Actor._deaths += 1
             raise WorkerDied(f"was lost, and Ray says: {str(error).strip().rstrip('.')}") from None
-        return _received(reply)
+        return reply
 
     def forget(self, program: int) -> None:
         if self._connected():

@@ -1,5 +1,6 @@
 """Joins a Ray cluster, or starts one that keeps to this machine."""
 
+import atexit
 import gc
 import os
 import sys
@@ -51,6 +52,8 @@ def on_loopback() -> Iterator[None]:
         # Even with the dashboard and usage reports off, this server asks three clouds' metadata
         # services where it runs. No setting stops it, and actors do not need it.
         patch("ray._private.node.Node.start_api_server"),
+        # The autoscaler has nothing to do on one machine, and takes a second to end.
+        patch("ray._private.node.Node.start_monitor"),
     ):
         yield
 
@@ -72,7 +75,17 @@ def start_local_ray(num_cpus: int | None = None) -> None:
                 "This process has joined a Ray cluster already. Call `ray.shutdown()` first."
             )
         with on_loopback():
-            ray.init("local", num_cpus=cpus, include_dashboard=False, **NO_ACCELERATORS)
+            _init(ray, "local", num_cpus=cpus, include_dashboard=False, **NO_ACCELERATORS)
+
+
+def _init(ray: Any, address: str, **options: Any) -> None:
+    def leave_if_interrupted() -> None:
+        """Ray's own exit would first wait half a second for the workers' last output."""
+        if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt) and not _in_fork:
+            ray.shutdown()
+
+    ray.init(address, **options)
+    atexit.register(leave_if_interrupted)
 
 
 def join() -> Any:
@@ -90,7 +103,7 @@ def join() -> Any:
             start_local_ray()
             return ray
         try:
-            ray.init("auto")
+            _init(ray, "auto")
         except ConnectionError as error:
             raise FailedPreconditionError(
                 '`executor="ray"` found no cluster. Set RAY_ADDRESS or call `ray.init` to join '

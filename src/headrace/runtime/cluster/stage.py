@@ -5,11 +5,16 @@ import logging
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from time import monotonic
+from typing import Any, cast
+
+import numpy as np
 
 from headrace.core.arguments import AUTOTUNE
 from headrace.core.chunks import Chunk
 from headrace.core.errors import Cancelled, FailedPreconditionError
+from headrace.core.seeds import counters
 from headrace.core.stage import GRACE_SECONDS, Context, Positions
 from headrace.runtime.cluster.actor import Actor
 from headrace.runtime.cluster.session import join
@@ -120,6 +125,17 @@ class ClusterWindow(ProcessWindow):
         super().after_piece(piece._replace(seconds=piece.seconds / _LONGER))
 
 
+@dataclass
+class _Consecutive:
+    """Arrives as positions, which would often be half of a request."""
+
+    start: int
+    count: int
+
+    def __reduce__(self) -> Any:
+        return counters, (self.start, self.count)
+
+
 class ClusterStage(RemoteStage):
     _pool = _ActorPool()
     _pool.guard_process()
@@ -127,6 +143,8 @@ class ClusterStage(RemoteStage):
     def _exchange(self, stages: Sequence[RemoteStage], chunk: Chunk, positions: Positions) -> Chunk:
         """A death is seldom the elements' doing here, so they get a second try all together."""
         if chunk.length > 1:
+            if (np.diff(positions) == 1).all():
+                positions = cast(Positions, _Consecutive(positions.item(0), len(positions)))
             with suppress(WorkerDied):
                 return super()._exchange(stages, chunk, positions)
         return super()._exchange(stages, chunk, positions)
