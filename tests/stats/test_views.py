@@ -225,7 +225,7 @@ def test_exports_refuse_other_things(tmp_path):
 def test_a_notebook_gets_a_fragment_whose_styles_stay_inside_it():
     for subject in _profile(ODD), _aggregator(ODD):
         fragment = subject._repr_html_()
-        assert fragment.startswith('<div class="headrace">')
+        assert fragment.startswith('<div class="headrace tex2jax_ignore mathjax_ignore">')
         assert ODD not in fragment
         assert ODD in unescape(fragment)
     selectors = re.findall(r"^ *(\S.*) \{", fragment.split("</style>")[0], re.MULTILINE)

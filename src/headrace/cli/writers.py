@@ -20,7 +20,7 @@ from headrace.formats.arrow import ANY, is_list
 from headrace.formats.compression import Compressor
 from headrace.runtime.threads import Task
 
-_ROW_GROUP_BYTES = 32 * 2**20
+_ROW_GROUP_BYTES = 16 * 2**20
 _SPELLED_ROWS = 16_384
 _MOST_THREADS = 8
 
@@ -38,7 +38,13 @@ class Writer:
     def parquet(self, schema: pa.Schema, tables: Tables) -> None:
         from pyarrow.parquet import ParquetWriter
 
-        with ParquetWriter(self.path, schema, compression="zstd", write_page_checksum=True) as file:
+        with ParquetWriter(
+            self.path,
+            schema,
+            compression="zstd",
+            write_page_checksum=True,
+            dictionary_pagesize_limit=2**17,  # Past this, a dictionary costs time and saves nothing.
+        ) as file:
             _in_background(file.write_table, _row_groups(tables), threads=1)
 
     def tfrecord(self, schema: pa.Schema, tables: Tables) -> None:
