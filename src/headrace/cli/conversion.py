@@ -1,8 +1,7 @@
 """`headrace convert`: from any of four formats to any other, by way of Arrow."""
 
-import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -15,29 +14,16 @@ from headrace.cli.sources import TABLES, Source, format_of, suffixes_of
 from headrace.cli.writers import Writer
 from headrace.core.errors import InvalidArgumentError
 from headrace.formats import files
-from headrace.formats.staging import Staging, sync
 from headrace.formats.tables.json_values import with_any_as
 from headrace.formats.tfrecord.export import Export
 
 _COMPRESSIONS = {"gz": "GZIP", "zst": "ZSTD", "bz2": "BZ2", "xz": "XZ", "zlib": "ZLIB"}
 
 
-class _Output(Export):
-    """One file of any format, which is put in place as `to_tfrecord` does it."""
-
-    @contextmanager
-    def staged(self) -> Iterator[Path]:
-        parent = Path(self._folder or "/" if self._local else tempfile.gettempdir())
-        with closing(Staging(parent)) as staging:
-            yield (path := staging.folder / "output")
-            sync(path)
-            self._publish([path])
-
-
 @contextmanager
 def _staged(target: str, overwrite: bool) -> Iterator[Path]:
     try:
-        with _Output(target, None, overwrite).staged() as path:
+        with Export(target, None, overwrite).staged() as (path,):
             yield path
     except OSError as error:  # A full disk names no file, or only the hidden one.
         error.add_note(f"{target} is as it was.")

@@ -43,7 +43,8 @@ class Writer:
             schema,
             compression="zstd",
             write_page_checksum=True,
-            dictionary_pagesize_limit=2**17,  # Past this, a dictionary costs time and saves nothing.
+            dictionary_pagesize_limit=2
+            ** 17,  # Past this, a dictionary costs time and saves nothing.
         ) as file:
             _in_background(file.write_table, _row_groups(tables), threads=1)
 

@@ -30,7 +30,9 @@ def page(sections: Content) -> str:
 def fragment(sections: Content) -> Markup:
     """Its styles apply to nothing outside it, and a notebook takes no `$name$` for a formula."""
     styles = Markup(files("headrace.stats").joinpath("report.css").read_text("utf-8"))
-    return element("div", element("style", styles), sections, class_="headrace tex2jax_ignore mathjax_ignore")
+    return element(
+        "div", element("style", styles), sections, class_="headrace tex2jax_ignore mathjax_ignore"
+    )
 
 
 def profile_sections(profile: Profile) -> Iterator[Markup]:
