@@ -191,8 +191,10 @@ class ElementwiseCursor(BackgroundCursor[_E]):
         node, context = self.node, self.context
         asked, on_ray = node.parallelism or AUTOTUNE, node.executor == "ray"
         size = 0 if on_ray else node.fills_batch
-        window = ClusterWindow if on_ray else partial(ProcessWindow, batch_size=size)
-        self._team = team_for(context, asked, partial(window, context, asked))
+        local = partial(ProcessWindow, context, asked, size, node.residence)
+        self._team = team_for(
+            context, asked, partial(ClusterWindow, context, asked) if on_ray else local
+        )
         pace = cast(ProcessWindow, self._team.pace)
         program, arguments = program_of(cast(Elementwise, context.node), context.scope)
         remote = ClusterStage if on_ray else RemoteStage

@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from collections import deque
 from contextlib import suppress
 from time import process_time
 from typing import Any
@@ -16,14 +17,17 @@ from headrace.core.stage import Positions
 from headrace.runtime.processes.columns import in_columns
 from headrace.runtime.processes.generators import seed_globals
 from headrace.runtime.processes.pickling import Packer, culprit, unpack, unpack_with_classes
-from headrace.runtime.processes.protocol import Load, Outcome, Parcel, Program, Reply, Run
+from headrace.runtime.processes.protocol import Call, Load, Outcome, Program, Reply, Run
 
 
 class _Maker:
     """A `ProgramMaker`, kept for later runs."""
 
-    def __init__(self, parcel: Parcel) -> None:
-        self._make, classes = unpack_with_classes(parcel)
+    def __init__(self, load: Load) -> None:
+        self.surroundings = load.module_path, load.folder, load.environment
+        _adopt(*self.surroundings)
+        importlib.invalidate_caches()
+        self._make, classes = unpack_with_classes(load.parcel)
         self._classes = [(kind, dict(vars(kind))) for kind in classes]
 
     def make(self, arguments: tuple[Any, ...]) -> Program:
@@ -40,6 +44,8 @@ class Host:
     def __init__(self) -> None:
         self._makers: dict[int, _Maker] = {}
         self._programs: dict[int, Program] = {}
+        self._forgotten: deque[int] = deque(maxlen=1024)
+        self._surroundings: object = None
 
     def answer(self, request: Load | Run, empty: Allocator = np.empty) -> Reply:
         """`empty` makes the arrays of a batch, where the reply can take them from."""
@@ -50,33 +56,42 @@ class Host:
 
     def forget(self, number: int) -> None:
         """Drops a maker, or stops a program. Another thread may call this during `answer`."""
+        self._forgotten.append(number)  # The request that names it may still be on its way.
         self._makers.pop(number, None)
         if program := self._programs.pop(number, None):
             program.cancel()
 
     def _load(self, request: Load) -> Reply:
-        _follow_parent(request)
-        if request.parcel:
-            importlib.invalidate_caches()
-            try:
-                maker = _Maker(request.parcel)
-            except Exception as error:
-                return _refusal(Outcome.UNSENDABLE, error)
-        else:
-            maker = self._makers[request.maker]
-        self._programs[request.program] = maker.make(request.arguments)
-        self._makers[request.maker] = maker
+        self._surroundings = None
+        try:
+            self._makers[request.maker] = _Maker(request)
+        except Exception as error:
+            return _refusal(Outcome.UNSENDABLE, error)
         # A module that seeds them as it is imported would make all workers draw alike.
         seed_globals(np.frombuffer(os.urandom(24), np.uint64).tolist())
         return Reply(Outcome.DONE, (), ())
 
+    def _program(self, call: Call) -> Program:
+        if program := self._programs.get(call.program):
+            return program
+        maker = self._makers[call.maker]
+        if self._surroundings != maker.surroundings:
+            _adopt(*maker.surroundings)
+            self._surroundings = maker.surroundings
+        program = self._programs[call.program] = maker.make(call.arguments)
+        if call.program in self._forgotten:
+            self.forget(call.program)
+            raise Cancelled
+        return program
+
     def _run(self, request: Run, empty: Allocator) -> Reply:
+        programs = list(map(self._program, request.calls))
         began = process_time()
         try:
             chunk, positions = unpack(request.parcel)
         except Exception as error:
             return _refusal(Outcome.UNSENDABLE, error)
-        work = _Work([self._programs.get(number) for number in request.programs], chunk, positions)
+        work = _Work(programs, chunk, positions)
         step = request.stacking_step
         batch = [landed(work.pull, chunk.length, step, empty)] if step else []
         chunk = concat([*batch, work.pull(chunk.length)])
@@ -93,7 +108,7 @@ class Host:
 class _Work:
     """Puts the elements of a request through programs in turn."""
 
-    def __init__(self, programs: list[Program | None], chunk: Chunk, positions: Positions) -> None:
+    def __init__(self, programs: list[Program], chunk: Chunk, positions: Positions) -> None:
         self._programs, self._chunk, self._positions = programs, chunk, positions
         self._done = 0
         self.seconds = [0.0] * len(programs)
@@ -102,8 +117,6 @@ class _Work:
         start, stop = self._done, min(self._done + count, self._chunk.length)
         chunk, self._done = self._chunk.slice(start, stop), stop
         for index, program in enumerate(self._programs):
-            if program is None:
-                raise Cancelled
             began = process_time()
             if chunk.good.length:
                 chunk = chunk.refill(program.run(chunk, self._positions[start:stop]))
@@ -115,13 +128,12 @@ def _refusal(outcome: Outcome, error: Any) -> Reply:
     return Reply(outcome, (), Packer(reply=True).pack(Failure(error)))
 
 
-def _follow_parent(request: Load) -> None:
+def _adopt(module_path: list[str], folder: str | None, environment: dict[str, str]) -> None:
     """A worker outlasts iterations, between which the parent may have changed any of these."""
-    sys.path[:] = request.module_path
-    if request.folder is not None:
+    sys.path[:] = module_path
+    if folder is not None:
         with suppress(OSError):
-            os.chdir(request.folder)
-    current = dict(os.environ)
-    for name in current.keys() - request.environment.keys():
+            os.chdir(folder)
+    for name in os.environ.keys() - environment.keys():
         del os.environ[name]
-    os.environ.update(request.environment.items() - current.items())
+    os.environ.update(environment)

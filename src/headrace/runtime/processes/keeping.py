@@ -20,17 +20,21 @@ class Version:
 
 
 class Residence:
-    """Belongs to a node, and holds its latest version."""
+    """Belongs to a node, and holds what one of its runs leaves to the next."""
 
     _latest: Version | None = None
+    elements_a_second = 0.0
+    """The speed of one worker."""
 
     def __reduce__(self) -> Any:
         return Residence, ()
 
-    def version_of(self, parcel: Parcel, cancel: Callable[[Ticket], None]) -> Version:
+    def version_of(
+        self, parcel: Parcel, surroundings: object, cancel: Callable[[Ticket], None]
+    ) -> Version:
         from isal.isal_zlib import crc32
 
-        digest = cancel, [(len(buffer), crc32(buffer)) for buffer in parcel]
+        digest = cancel, surroundings, [(len(buffer), crc32(buffer)) for buffer in parcel]
         version = self._latest
         if version is None or version.digest != digest:
             version = self._latest = Version(digest, cancel)

@@ -8,6 +8,7 @@ from headrace.core.chunks.landing import LARGE_ELEMENT, hot_count
 from headrace.core.stage import Context, Stage
 from headrace.runtime.budget import cpu_budget
 from headrace.runtime.pace import PIECE_SECONDS, Window
+from headrace.runtime.processes.keeping import Residence
 from headrace.runtime.tuner import Piece
 
 _LONGER = 10
@@ -30,45 +31,57 @@ class ProcessWindow(Window):
     whole_batches = False
     """Whether each piece is to be one batch, which a worker then stacks in shared memory."""
 
-    def __init__(self, context: Context, asked: int, batch_size: int = 0) -> None:
+    def __init__(
+        self, context: Context, asked: int, batch_size: int = 0, residence: Residence | None = None
+    ) -> None:
         """`batch_size` is that of the next stage, if it stacks these elements."""
         self._batch_size = batch_size
+        self._residence = residence or Residence()
         self._budgeted = asked == AUTOTUNE
         workers = cpu_budget(context.scope.run.options) if self._budgeted else asked
         super().__init__(context, workers)
         self.meter.in_processes = True
         self._known_size = context.node.size or 0
+        self._one_trip = False
 
     def before_delivery(self, demand: int, waiting: int) -> None:
-        """The first request is shared out at once, which saves the trips of growing to it."""
+        """The first request is shared out at once, which saves the trips of growing to it.
+
+        If it is known to be quick, it goes to one worker, with nothing else to hold it up.
+        """
         super().before_delivery(demand, waiting)
         if self._known_size:
-            share = min(demand, self._known_size) // (2 * self.workers)
-            self.piece, self._known_size = max(1, int(min(share, _FIRST_PIECE))), 0
+            wanted, self._known_size = int(min(demand, self._known_size)), 0
+            self._one_trip = wanted < self._residence.elements_a_second * PIECE_SECONDS
+            share = min(wanted // (2 * self.workers), _FIRST_PIECE)
+            self.piece = wanted if self._one_trip else max(share, 1)
 
     def capacity(self) -> int:
-        wanted = super().capacity()
+        wanted = self.piece if self._one_trip else super().capacity()
         return min(wanted, max(self._affordable(), self.piece)) if self._budgeted else wanted
 
     def after_piece(self, piece: Piece) -> None:
+        speed = piece.elements / max(piece.seconds, 1e-9)
+        if not self._one_trip:  # That one is slowed by loading the stage.
+            self._residence.elements_a_second = speed
+        self._one_trip = False
         super().after_piece(piece._replace(seconds=piece.seconds / _LONGER))
         if self.piece == self.meter.request_limit and piece.seconds < _LONGER * PIECE_SECONDS:
             self.piece = min(_LARGER * self.piece, max(self._demand // self.workers, self.piece))
-        self.whole_batches = self._suits_whole_batches(piece)
+        self.whole_batches = self._suits_whole_batches(speed)
         if self.whole_batches:
             self.piece = self._batch_size
         if self._budgeted:
             self.piece = max(1, min(self.piece, self._affordable() // (2 * self.workers)))
             self._claim.bytes = int(self.capacity() * self._element_bytes())
 
-    def _suits_whole_batches(self, piece: Piece) -> bool:
+    def _suits_whole_batches(self, speed: float) -> bool:
         size, count = self.meter.element_bytes, self._batch_size
         if size < LARGE_ELEMENT or count < 2:
             return False
         # Once it holds it stays, since a change of course costs a few batches that are copied.
-        rate = self.workers * piece.elements * size / max(piece.seconds, 1e-9)
         return (
-            (self.whole_batches or rate > _SLOW_BYTES_A_SECOND)
+            (self.whole_batches or self.workers * speed * size > _SLOW_BYTES_A_SECOND)
             and count * self._element_bytes() <= _LARGEST_WHOLE_BATCH
             and 2 * self.workers * count <= self._affordable()
         )

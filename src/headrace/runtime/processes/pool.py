@@ -110,6 +110,7 @@ class Pool:
         with self._lock:
             seat = self._idle_seat(tickets) or self._new_seat(tickets)
             seat.running = tickets
+            seat.loaded.update(tickets)
             for ticket in tickets:
                 seat.imports.update(ticket.imports)
             if not self._watched:

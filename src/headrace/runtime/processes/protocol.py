@@ -51,24 +51,27 @@ class ProgramMaker(Protocol):
 
 
 class Load(NamedTuple):
-    """Asks a worker to make a program, and to hold it and its maker under these numbers.
+    """Asks a worker to keep the `ProgramMaker` in the parcel under a number."""
 
-    The parcel holds the `ProgramMaker`, unless the worker has that already.
-    """
-
-    program: int
     maker: int
-    arguments: tuple[Any, ...]
     module_path: list[str]
     folder: str | None
     environment: dict[str, str]
     parcel: Parcel
 
 
+class Call(NamedTuple):
+    """Names a program. A worker makes it at first sight, and keeps it until told to forget it."""
+
+    program: int
+    maker: int
+    arguments: tuple[Any, ...]
+
+
 class Run(NamedTuple):
     """Asks for a chunk to be put through programs in turn. The parcel holds it with positions."""
 
-    programs: Sequence[int]
+    calls: Sequence[Call]
     parcel: Parcel
     stacking_step: int = 0
     """If the results will make one batch, how many to compute before copying them into it."""

@@ -18,6 +18,7 @@ from headrace.runtime.processes.keeping import Residence, Version
 from headrace.runtime.processes.pace import WholeBatches
 from headrace.runtime.processes.pool import POOL, Seat, Ticket
 from headrace.runtime.processes.protocol import (
+    Call,
     Handle,
     Load,
     Outcome,
@@ -129,7 +130,7 @@ class RemoteStage:
         parcel = _packed_elements(chunk, positions)
         step = self.batches.stacking_step(chunk.length) if self.batches else 0
         with self._allowance, self._worker_with(stages) as worker:
-            reply = worker.ask(Run([stage._ticket.number for stage in stages], parcel, step))
+            reply = worker.ask(Run([stage._call() for stage in stages], parcel, step))
         results: Chunk = _content(reply)
         upstream = 0.0
         for stage, seconds in zip(stages, reply.cpu_seconds, strict=True):
@@ -159,22 +160,22 @@ class RemoteStage:
                 yield seat.worker
                 return
 
+    def _call(self) -> Call:
+        assert self._version
+        return Call(self._ticket.number, self._version.ticket.number, self._arguments)
+
     def _install(self, seat: Seat, load: Load) -> None:
-        if self._ticket in seat.loaded:
+        assert self._version
+        if self._version.ticket in seat.makers:
             return
-        maker = self._ticket.maker
-        assert maker
-        reply = seat.worker.ask(load._replace(parcel=()) if maker in seat.makers else load)
+        reply = seat.worker.ask(load)
         try:
             _content(reply)
         except _Unsendable as problem:
             raise InvalidArgumentError(
                 f"A worker process cannot unpickle stage {self._context.node}: {problem.__cause__}"
             ) from problem.__cause__
-        seat.loaded.add(self._ticket)
-        seat.makers.add(maker)
-        if self._ticket.cancelled:  # During the load, too early for the worker to hear of it.
-            self.cancel()
+        seat.makers.add(self._version.ticket)
 
     def _load_request(self) -> Load:
         """Pickles the program once for each run, which thus sees captured values as they are.
@@ -195,17 +196,11 @@ class RemoteStage:
                     f"{culprit(self._program.node, 'stage')}). Create that inside the function, or "
                     'use `executor="thread"`.'
                 ) from error
-            self._version = version = self._residence.version_of(parcel, self._pool.cancel)
-            self._ticket.imports, self._ticket.maker = packer.imports, version.ticket
-            self._load = load = Load(
-                self._ticket.number,
-                version.ticket.number,
-                self._arguments,
-                module_path(),
-                _folder(),
-                environment(),
-                Snapshot(parcel),
-            )
+            surroundings = module_path(), _folder(), environment()
+            version = self._residence.version_of(parcel, surroundings, self._pool.cancel)
+            self._version, self._ticket.maker = version, version.ticket
+            self._ticket.imports = packer.imports
+            self._load = load = Load(version.ticket.number, *surroundings, Snapshot(parcel))
             return load
 
 
