@@ -6,7 +6,6 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from copy import copy
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import (
@@ -105,6 +104,11 @@ class Node:
     def inputs(self) -> tuple[Node, ...]:
         return ()
 
+    @cached_property
+    def depth(self) -> int:
+        """How many stages a call to this one may pass through on one stack."""
+        return 1 + max([source.depth for source in self.inputs], default=0)
+
     @property
     def size(self) -> Size:
         return None
@@ -175,8 +179,8 @@ class Node:
 
     def changed(self, **values: Any) -> Self:
         """A copy for a rewrite. It shares this node's seeds, caches and derived properties."""
-        twin = copy(self)
-        vars(twin).update(values)
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), **values)
         return twin
 
     def with_inputs(self, replacements: Mapping[Node, Node]) -> Self:

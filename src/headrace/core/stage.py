@@ -6,6 +6,7 @@ which adds what all operators share: timing, read-ahead, positions, saved state 
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from time import monotonic, perf_counter, thread_time
@@ -255,7 +256,9 @@ class Stage(Saveable):
     def next(self) -> Any:
         """Returns one element that is the caller's to change, a `Failure`, or `END`."""
         if not self._rows:
-            if self.cursor.steps and not self._silent and self._held_until <= self.position:
+            # A silent stage is read in bulk, unless its rows would be copied one at a time anyway.
+            singly = not self._silent or self.meter.element_bytes > ROWS_BYTES
+            if singly and self.cursor.steps and self._held_until <= self.position:
                 return self._one(None)
             if not (count := self.available(1)):
                 return END
@@ -319,7 +322,7 @@ class Stage(Saveable):
 
     def last_origin(self, record: bytes | None) -> str | None:
         """As `Chunk.origin`, for the element that `next` has just returned."""
-        if self.cursor.steps and not self._silent and self._held_until < self.position:
+        if self.cursor.steps and self._held_until < self.position:
             return self.cursor.last_origin(record)
         index = self._held.length - (self._held_until - self.position) - 1
         return self._held.origin(index, record) if 0 <= index < self._held.length else None
@@ -344,10 +347,13 @@ class Stage(Saveable):
 
     def restore(self, state: State) -> None:
         """Called on a stage that has not been pulled."""
+        position = operator.index(state["position"])
+        if position < 0 or not isinstance(state.get("pending", EMPTY), Chunk):
+            raise ValueError("the place of a stage is malformed")
         if "cursor" not in state:
-            self.seek(state["position"])
+            self.seek(position)
             return
-        self.position = state["position"]
+        self.position = position
         if self.node.transparent:
             self.cursor.restore_input(state)
         else:

@@ -9,6 +9,7 @@ from headrace.core import arguments
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.node import Node
 from headrace.ops.calls import call
+from headrace.ops.relay import with_relay_if_due
 
 if TYPE_CHECKING:
     from headrace.dataset import Dataset
@@ -33,7 +34,7 @@ class DatasetBase:
 
 
 def wrap(plan: Node) -> Dataset:
-    return DatasetBase._dataset_class(plan)
+    return DatasetBase._dataset_class(with_relay_if_due(plan))
 
 
 def plan_of(dataset: Any, name: str) -> Node:
