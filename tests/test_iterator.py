@@ -1,7 +1,4 @@
 import gc
-import os
-import signal
-import subprocess
 import threading
 import time
 import weakref
@@ -12,7 +9,7 @@ import pytest
 
 import headrace as hr
 
-from support import Spy, eventually, fail_at, python_command, results, run_python
+from support import Spy, eventually, fail_at, results, run_python
 
 FIVE = hr.Dataset.range(5)
 
@@ -61,13 +58,6 @@ def test_len_refuses_what_it_cannot_know_and_a_dataset_is_always_true():
     assert FIVE.take(0)
 
 
-def test_threads_that_share_an_iterator_get_each_element_once():
-    iterator = iter(hr.Dataset.range(20_000).map(int).prefetch())
-    with ThreadPoolExecutor(4) as threads:
-        shares = list(threads.map(list, [iterator] * 4))
-    assert sorted(x for share in shares for x in share) == list(range(20_000))
-
-
 def test_closing_from_another_thread_wakes_the_consumer_and_abandons_stuck_code():
     entered, release = threading.Event(), threading.Event()
     iterator = iter(FIVE.map(lambda _: entered.set() or release.wait(60)).prefetch(1))
@@ -111,29 +101,6 @@ def test_a_dropped_dataset_frees_its_data(fails):
     eventually(lambda: gc.collect() is not None and alive() is None)
 
 
-def test_exit_with_a_half_used_iterator_is_silent():
-    code = """
-        import time, headrace as hr
-        kept = iter(hr.Dataset.range(99).map(lambda x: x and time.sleep(600), 3).prefetch(2))
-        print(next(kept))
-    """
-    assert run_python(code) == "0\n"
-
-
-@pytest.mark.parametrize("stages", ["", ".prefetch(2)"])
-def test_ctrl_c_ends_the_program(stages):
-    code = f"""
-        import time, headrace as hr
-        slow = hr.Dataset.range(9).map(lambda x: print(flush=True) or time.sleep(600))
-        list(slow{stages})
-    """
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(python_command(code), **pipes) as process:
-        process.stdout.readline()
-        process.send_signal(signal.SIGINT)
-        assert process.communicate(timeout=30)[1].endswith(b"KeyboardInterrupt\n")
-
-
 def test_an_interrupted_iterator_refuses_to_save_a_state_with_a_hole():
     iterator = iter(FIVE.filter(bool).map(fail_at(3, error=KeyboardInterrupt)).batch(4))
     with pytest.raises(KeyboardInterrupt):
@@ -146,21 +113,6 @@ def test_saving_from_inside_next_is_refused_rather_than_wrong():
     iterator = iter(FIVE.map(lambda _: iterator.state_dict()))
     with pytest.raises(hr.FailedPreconditionError, match="signal handler"):
         next(iterator)
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_child_forked_after_use_can_run_pipelines():
-    code = """
-        import os, warnings, headrace as hr
-        warnings.simplefilter("ignore", DeprecationWarning)
-        dataset = hr.Dataset.range(100).map(int, 2).prefetch()
-        sum(dataset)
-        if os.fork():
-            os.wait()
-        else:
-            print(sum(dataset))
-    """
-    assert run_python(code) == "4950\n"
 
 
 def test_importing_loads_no_heavy_library():

@@ -26,6 +26,7 @@ from headrace.runtime.watch import Watch
 from headrace.stats.profile import Profile
 
 _open_iterators: "weakref.WeakSet[Iterator]" = weakref.WeakSet()
+_inherited: list[Stage] = []
 
 
 class Iterator:
@@ -42,6 +43,7 @@ class Iterator:
     >>> second.load_state_dict(state)
     >>> [int(number) for number in second]
     [2, 3, 4]
+    >>> second.close()
     """
 
     _stage: Stage | None = None
@@ -111,7 +113,16 @@ class Iterator:
             stage.close()
 
     def save(self, path: str | os.PathLike[str], *, allow_pickle: bool = False) -> None:
-        """Writes the state to a local file, atomically."""
+        """Writes the state to a local file, atomically.
+
+        >>> numbers = hr.Dataset.range(5)
+        >>> first, second = iter(numbers), iter(numbers)
+        >>> _ = next(first)
+        >>> first.save(tmp_path / "input.checkpoint")
+        >>> second.restore(tmp_path / "input.checkpoint")
+        >>> next(second)
+        np.int64(1)
+        """
         checkpoint.write(self.state_dict(allow_pickle=allow_pickle), path)
 
     def restore(self, path: str | os.PathLike[str], *, allow_pickle: bool = False) -> None:
@@ -183,6 +194,16 @@ class Iterator:
             finally:
                 self._busy = False
 
+    def _leave_to_parent(self) -> None:
+        """In a forked child, the run's threads are gone, perhaps with its locks, and its files and
+        workers are still the parent's. So it is neither used nor closed.
+        """
+        self._lock = threading.RLock()
+        if self._stage is not None:
+            _inherited.append(self._stage)
+            self._stage = self._pass = None
+            self._why_closed = "it was started before the process forked"
+
     def _abort(self, error: BaseException) -> NoReturn:
         """Elements were in the hands of the calls that `error` unwound, so the run cannot go on."""
         if isinstance(error, Cancelled):
@@ -207,3 +228,12 @@ def _close_open_iterators() -> None:
     deadline = monotonic() + GRACE_SECONDS
     for iterator in list(_open_iterators):
         iterator._close(deadline)
+
+
+def _leave_open_iterators_to_parent() -> None:
+    for iterator in list(_open_iterators):
+        iterator._leave_to_parent()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_open_iterators_to_parent)

@@ -1,6 +1,7 @@
 """Finds out how much of the time the GIL is held, by seeing how late a sleeping thread wakes."""
 
 import sys
+from contextlib import suppress
 from time import perf_counter, sleep
 
 from headrace.runtime.threads import spawn
@@ -39,7 +40,8 @@ class GilProbe:
         elif now >= self._due:
             self._rest = min(2 * self._rest, _LONGEST_REST_SECONDS)
             self._due = now + self._rest
-            spawn(self._burst)
+            with suppress(RuntimeError):  # The system allows no more threads.
+                spawn(self._burst)
 
     def _burst(self) -> None:
         start = before = perf_counter()

@@ -86,9 +86,7 @@ class Crew:
     def submit(self, job: _Job) -> None:
         """Call this, `wait` and `notify` with `lock` held."""
         self._jobs.append(job)
-        if self._running < self.size:
-            spawn(self._work)
-            self._running += 1
+        self._hire()
 
     def wait(self, done: Callable[[], object], deadline: float | None = None) -> None:
         """Waits until `done()`, which is checked after each `notify`, or until the deadline."""
@@ -112,10 +110,18 @@ class Crew:
                     self._running -= 1
                     return
                 job = self._jobs.popleft()
-                if self._jobs and self._running < self.size:  # The crew has grown.
-                    spawn(self._work)
-                    self._running += 1
+                self._hire()  # The crew may have grown.
             job()
+
+    def _hire(self) -> None:
+        if not self._jobs or self._running >= self.size:
+            return
+        try:
+            spawn(self._work)
+            self._running += 1
+        except RuntimeError:  # The system allows no more threads. Those at work will get to it.
+            if not self._running:
+                raise
 
 
 class Task(Generic[_T]):
