@@ -16,8 +16,8 @@ class Options:
     cpu_budget: The cores that tuned stages may keep busy, together with those of other iterators.
     ram_budget: The bytes that tuned stages may buffer, together with those of other iterators.
 
-    >>> Options(cpu_budget=2).merge(Options(rewrites=False))
-    Options(autotune=None, rewrites=False, deterministic=None, cpu_budget=2, ram_budget=None)
+    >>> hr.Dataset.range(5).with_options(Options(cpu_budget=2)).options()
+    Options(autotune=None, rewrites=None, deterministic=None, cpu_budget=2, ram_budget=None)
     """
 
     autotune: bool | None = None
@@ -34,7 +34,11 @@ class Options:
                 object.__setattr__(self, name, arguments.flag(name, value))
 
     def merge(self, other: "Options") -> "Options":
-        """These settings, with those that `other` gives in their place."""
+        """These settings, with those that `other` gives in their place.
+
+        >>> Options(cpu_budget=2, rewrites=True).merge(Options(rewrites=False)).rewrites
+        False
+        """
         return Options(**self._given() | other._given())
 
     def _given(self) -> dict[str, Any]:

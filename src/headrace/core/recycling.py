@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_KEPT_BY_MALLOC = 31 << 20
+LARGE_BYTES = 31 << 20
 """glibc returns every larger block to the system as soon as it is freed."""
 
 
@@ -47,7 +47,7 @@ class Recycler:
 
     def array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
         """As `np.empty`."""
-        if (size := math.prod(shape) * dtype.itemsize) < _KEPT_BY_MALLOC:
+        if (size := math.prod(shape) * dtype.itemsize) < LARGE_BYTES:
             return np.empty(shape, dtype)
         return self.empty(size).view(dtype).reshape(shape)
 

@@ -13,17 +13,23 @@ _PYTHON_SCALARS = {bool: 1, int: 8, float: 8, complex: 16, type(None): 0}
 
 def nbytes(value: Any) -> int:
     """Counts payload, not Python's overhead: 8 for an int, and text as UTF-8."""
-    if (size := _PYTHON_SCALARS.get(type(value))) is not None:
+    kind = type(value)
+    if (size := _PYTHON_SCALARS.get(kind)) is not None:
         return size
-    if isinstance(value, bytes | bytearray):
+    if kind is dict:
+        return sum(map(nbytes, value.values()))
+    if isinstance(value, (np.ndarray, np.generic)):
+        if value.dtype.kind != "O":
+            return value.nbytes
+        items = np.asarray(value).ravel().tolist()
+        return sum(map(len if set(map(type, items)) == {bytes} else nbytes, items))
+    if isinstance(value, (bytes, bytearray)):
         return len(value)
     if isinstance(value, str):
         return len(value) if value.isascii() else len(value.encode(errors="replace"))
-    if isinstance(value, np.ndarray | np.generic):
-        return sum(map(nbytes, value.flat)) if value.dtype == object else value.nbytes
     if isinstance(value, Ragged):
         return nbytes(value.values)
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return sum(map(nbytes, value))
     if layout := Layout.of(value):
         return sum(map(nbytes, layout.values(value)))

@@ -56,7 +56,11 @@ class Spec:
 
     @staticmethod
     def of(leaf: Any, *, observed: bool = False) -> "Spec":
-        """The spec of a value, as batching would see it."""
+        """The spec of a value, as batching would see it.
+
+        >>> Spec.of([1.5, 2.5])
+        Spec(shape=(2,), dtype=float64)
+        """
         if isinstance(leaf, Ragged):
             return Spec(leaf.shape, Spec.of(leaf.values).dtype, observed=observed)
         if is_instance_of(leaf, "scipy.sparse", "sparray"):

@@ -11,10 +11,10 @@ from headrace.core.errors import Cancelled
 from headrace.core.lazy import cached_property
 from headrace.core.meter import REQUEST_ELEMENTS
 from headrace.core.node import INFINITE, Observe, Size, Unary, frozen
-from headrace.core.recycling import Recycler
+from headrace.core.recycling import LARGE_BYTES, Recycler
 from headrace.core.spec import batched
 from headrace.core.stage import Context, Positions, Stage, State, UnaryCursor
-from headrace.ops.large_batches import LARGE_BYTES, stack_recycled
+from headrace.ops.large_batches import stack_recycled
 
 _RECYCLED_BATCHES = 8
 
