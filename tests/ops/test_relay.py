@@ -63,7 +63,7 @@ def test_a_plan_of_over_500_stages_runs_resumes_and_describes_itself():
     dataset = long_plan(STAGES.values(), 500)
     check_it_resumes(dataset)
     assert dataset.element_spec.dtype == np.int64
-    with iter(dataset) as iterator:
+    with iter(long_plan(STAGES.values(), 500)) as iterator:
         next(iterator)
         kinds = [stage.kind for stage in iterator.profile().stages]
     assert kinds.count("unique") == 25

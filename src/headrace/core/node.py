@@ -206,9 +206,13 @@ class Node:
         while stack:
             node = stack.pop()
             yield node
-            unseen = [source for source in dict.fromkeys(node.inputs) if source not in seen]
-            seen.update(unseen)
-            stack.extend(reversed(unseen))
+            end = len(stack)
+            for source in node.inputs:
+                if source not in seen:
+                    seen.add(source)
+                    stack.append(source)
+            if len(stack) > end + 1:
+                stack[end:] = reversed(stack[end:])
 
     @cached_property
     def random_stages(self) -> tuple[Randomness, ...]:
