@@ -5,21 +5,25 @@ It is a map over indices, so it runs in parallel as `map` does.
 
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from headrace.core.chunks import END, Array, Chunk, Ownership, Rows
-from headrace.core.errors import FailedPreconditionError, InvalidArgumentError
+from headrace.core.chunks import END, Array, Chunk, Failure, Ownership, Rows, with_failures
+from headrace.core.errors import Cancelled, FailedPreconditionError, InvalidArgumentError
 from headrace.core.meter import REQUEST_ELEMENTS
 from headrace.core.node import Calling, Node, Observe, frozen
 from headrace.core.ownership import claim_each
-from headrace.core.stage import Context, Positions
+from headrace.core.stage import Context, Positions, State
 from headrace.core.structure import describe
-from headrace.ops.calls import call_each, call_on_runs
+from headrace.ops.calls import call_on_runs
 from headrace.ops.elementwise import Elementwise, ElementwiseCursor
+
+_INDICES_AT_ONCE = 2048
+"""It is rounded up to whole batches, so that none is made of two pieces."""
 
 
 def _is_indexable(value: Any) -> bool:
@@ -71,15 +75,16 @@ class Items:
         if process not in self._made:
             with self._locks.setdefault(process, threading.Lock()):
                 if process not in self._made:
-                    self._made[process] = self._make(self._factory)
+                    self._made[process] = self._factory()
         return self._made[process]
 
-    def _make(self, factory: Callable[[], Any]) -> Any:
-        source = factory()
+    def unchanged(self) -> Any:
+        """As `get`, for the start of a run, which would otherwise miss items in silence."""
+        source = self.get()
         if len(source) != self.length:
             raise FailedPreconditionError(
-                f"`source` made {len(source)} items in this process, but {self.length} in the "
-                "one that built the dataset."
+                f"`source` has {len(source)} items in this process, but {self.length} when the "
+                "dataset was built. Call `from_indexable` again."
             )
         return source
 
@@ -121,25 +126,69 @@ def on_indices(plan: Node, pick: Callable[[Node], Node]) -> Node:
 
 
 class _IndexableCursor(ElementwiseCursor[Indexable]):
+    """On the consumer's thread it takes indices by the thousand, since a look-up may cost less."""
+
     def __init__(self, node: Indexable, context: Context) -> None:
+        self._source = node.items.unchanged()
         super().__init__(node, context)
-        self.steps = not self.ahead and not node.items.in_bulk
+        self.steps = not self.ahead and node.input.silent and not node.items.in_bulk
+        self._looks_up = self.steps and node.singly
+        self._indices: Iterator[int] = iter(())
         self.input.meter.request_limit = REQUEST_ELEMENTS  # Indices need no weighing first.
 
     def step(self) -> Any:
-        if (index := self.input.next()) is END:
-            return END
-        source, index = self.node.items.get(), int(index)
-        try:
-            return claim_each([source[index]])[0]
-        except Exception as error:
-            return self.context.failure(error, index)
+        for index in self._indices:
+            return self._one(index)
+        return self.step() if self._take_indices() else END
+
+    def get(self, position: int) -> Any:
+        return self._one(int(self.input.get(position))) if self.steps else super().get(position)
 
     def compute(self, chunk: Chunk, positions: Positions) -> Chunk:
         items, indices = self.node.items, chunk.stack()
-        source = items.get()
         if items.is_array:
-            return Array(np.asarray(source)[indices])
+            return Array(np.asarray(self._source)[indices])
         if items.in_bulk:
             return call_on_runs(self.context, items.many, chunk, indices.item)
-        return call_each(self.context, source.__getitem__, chunk, indices.item, indices.tolist())
+        return self._each(indices.tolist())
+
+    def state(self) -> State:
+        self._give_indices_back()
+        return super().state()
+
+    def _pull(self, count: int) -> Chunk:
+        if not self._looks_up:
+            self._give_indices_back()
+            return super()._pull(count)
+        chunk = self._each(islice(self._indices, count))
+        return chunk if chunk.length or not self._take_indices() else self._pull(count)
+
+    def _one(self, index: int) -> Any:
+        try:
+            return claim_each([self._source[index]])[0]
+        except Exception as error:
+            return self.context.failure(error, index)
+
+    def _each(self, indices: Iterable[int]) -> Chunk:
+        source, context = self._source, self.context
+        items: list[Any] = []
+        failures: dict[int, Failure] = {}
+        for index in indices:
+            if context.cancelled:
+                raise Cancelled
+            try:
+                items.append(source[index])
+            except Exception as error:
+                failures[len(items) + len(failures)] = context.failure(error, index)
+        return with_failures(Rows(items, Ownership.RETURNED), failures)
+
+    def _take_indices(self) -> bool:
+        chunk = self.input.fill(
+            _INDICES_AT_ONCE + -_INDICES_AT_ONCE % max(self.node.fills_batch, 1)
+        )
+        self._indices = iter(chunk.stack().tolist() if chunk.length else ())
+        return bool(chunk.length)
+
+    def _give_indices_back(self) -> None:
+        if unused := list(self._indices):
+            self.input.unread(Array(np.array(unused, np.int64)))

@@ -15,8 +15,8 @@ from headrace.core.chunks.landing import Allocator, landed
 from headrace.core.errors import Cancelled
 from headrace.core.stage import Positions
 from headrace.runtime.processes.columns import in_columns
-from headrace.runtime.processes.generators import seed_globals
-from headrace.runtime.processes.pickling import Packer, culprit, unpack, unpack_with_classes
+from headrace.runtime.processes.generators import CapturedGenerators, fresh_words, seed_globals
+from headrace.runtime.processes.pickling import Packer, contents_of, culprit, unpack
 from headrace.runtime.processes.protocol import Call, Load, Outcome, Program, Reply, Run
 
 
@@ -27,7 +27,8 @@ class _Maker:
         self.surroundings = load.module_path, load.folder, load.environment
         _adopt(*self.surroundings)
         importlib.invalidate_caches()
-        self._make, classes = unpack_with_classes(load.parcel)
+        self._make, classes, generators = contents_of(load.parcel)
+        self._generators = CapturedGenerators(generators)
         self._classes = [(kind, dict(vars(kind))) for kind in classes]
 
     def make(self, arguments: tuple[Any, ...]) -> Program:
@@ -37,7 +38,24 @@ class _Maker:
                 if vars(kind).get(name) is not value:
                     setattr(kind, name, value)
         program: Program = self._make(*arguments)
-        return program
+        return _Watched(program, self._generators) if self._generators else program
+
+
+class _Watched:
+    """Redoes the first piece that draws from a captured generator, once that is seeded anew."""
+
+    def __init__(self, program: Program, generators: CapturedGenerators) -> None:
+        self._program, self._generators = program, generators
+
+    def run(self, chunk: Chunk, positions: Positions) -> Chunk:
+        while self._generators:
+            results = self._program.run(chunk.lend(), positions)
+            if not self._generators.reseed_used():
+                return results
+        return self._program.run(chunk, positions)
+
+    def cancel(self) -> None:
+        self._program.cancel()
 
 
 class Host:
@@ -68,7 +86,7 @@ class Host:
         except Exception as error:
             return _refusal(Outcome.UNSENDABLE, error)
         # A module that seeds them as it is imported would make all workers draw alike.
-        seed_globals(np.frombuffer(os.urandom(24), np.uint64).tolist())
+        seed_globals(fresh_words())
         return Reply(Outcome.DONE, (), ())
 
     def _program(self, call: Call) -> Program:

@@ -15,7 +15,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import cloudpickle
@@ -23,9 +23,13 @@ import numpy as np
 
 from headrace.core.chunks import Failure, Spans
 from headrace.core.chunks.tensors import array_of_tensor, tensor_of_array
-from headrace.core.errors import Error
+from headrace.core.errors import Error, FailedPreconditionError
 from headrace.core.structure import Layout
-from headrace.runtime.processes.generators import global_generator, name_of_global_generator
+from headrace.runtime.processes.generators import (
+    global_generator,
+    is_generator,
+    name_of_global_generator,
+)
 from headrace.runtime.processes.protocol import Parcel
 
 _LARGE_BUFFER = 32 * 1024
@@ -43,13 +47,15 @@ class WorkerTraceback(Exception):
 
 
 class Packer(cloudpickle.Pickler):  # type: ignore[misc]
-    """Makes one parcel, for a worker or as a worker's `reply`."""
+    """Makes one parcel, of elements or a `program` for a worker, or as a worker's `reply`."""
 
-    def __init__(self, *, reply: bool = False) -> None:
+    def __init__(self, *, reply: bool = False, program: bool = False) -> None:
         self._file = io.BytesIO()
         self._buffers: list[memoryview] = []
         self._reply = reply
+        self._program = program
         self._copied: dict[int, type] = {}
+        self._generators: list[Any] = []
         self.imports: dict[str, object] = {}
         """The spec of each module that the receiver has to import. Reloading replaces a spec."""
 
@@ -57,7 +63,7 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         super().__init__(self._file, 5, functools.partial(_keep_inline, self._buffers))
 
     def pack(self, value: Any) -> Parcel:
-        self.dump((value, self._copied))  # Pickling the first fills the second.
+        self.dump((value, self._copied, self._generators))  # Pickling the first fills the others.
         return [self._file.getvalue(), *self._buffers]
 
     def reducer_override(self, value: Any) -> Any:
@@ -80,6 +86,8 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
             return tensor_of_array, (array,)  # Its own way is slower, and sends the whole storage.
         if name := name_of_global_generator(value):  # As captured by `from random import random`.
             return global_generator, (name,)
+        if self._program and is_generator(value):
+            self._generators.append(value)
         return NotImplemented
 
     def _reduce_definition(self, value: Any) -> Any:
@@ -98,16 +106,24 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         return reduced
 
 
+class Contents(NamedTuple):
+    value: Any
+    classes: list[type]
+    """Those that came as copies."""
+
+    generators: list[Any]
+    """The random generators in a program."""
+
+
 def unpack(parcel: Parcel) -> Any:
-    return unpack_with_classes(parcel)[0]
+    return contents_of(parcel).value
 
 
-def unpack_with_classes(parcel: Parcel) -> tuple[Any, list[type]]:
-    """Also gives the classes that came as copies."""
-    value, copied = pickle.loads(parcel[0], buffers=parcel[1:])
+def contents_of(parcel: Parcel) -> Contents:
+    value, copied, generators = pickle.loads(parcel[0], buffers=parcel[1:])
     for number, kind in copied.items():
         _copies[kind] = number
-    return value, list(copied.values())
+    return Contents(value, list(copied.values()), generators)
 
 
 def _keep_inline(large: list[memoryview], buffer: pickle.PickleBuffer) -> bool:
@@ -181,15 +197,35 @@ def _reduce_memmap(view: Any) -> Any:
     while isinstance(whole.base, np.ndarray):
         whole = whole.base
     shared = isinstance(whole.base, mmap.mmap) and getattr(whole, "mode", "c") != "c"
-    if not (shared and view.size and whole.filename and os.path.exists(whole.filename)):
+    file = _mapped_file(whole) if shared and view.size else None
+    if file is None:
         return NotImplemented
     offset = whole.offset + view.ctypes.data - whole.ctypes.data
     mode = "r" if whole.mode == "r" else "r+"
-    return _memmap, (whole.filename, mode, view.shape, view.dtype, offset, view.strides)
+    return _memmap, (
+        file,
+        os.stat(file).st_ino,
+        mode,
+        (view.shape, view.dtype, offset, view.strides),
+    )
 
 
-def _memmap(file: str, mode: Any, shape: Any, dtype: Any, offset: int, strides: Any) -> Any:
-    return np.ndarray.__new__(np.memmap, shape, dtype, np.memmap(file, mode=mode), offset, strides)
+def _mapped_file(whole: Any) -> str | None:
+    """The file of a memory map, unless that was deleted, or replaced as far as Linux can tell."""
+    start = np.frombuffer(whole.base, np.uint8).ctypes.data
+    end = start + len(whole.base) + -len(whole.base) % mmap.PAGESIZE
+    file = whole.filename
+    with suppress(OSError):
+        file = os.readlink(f"/proc/self/map_files/{start:x}-{end:x}")  # It may end in "(deleted)".
+    return file if file and os.path.exists(file) else None
+
+
+def _memmap(file: str, inode: int, mode: Any, layout: tuple[Any, ...]) -> Any:
+    shape, dtype, offset, strides = layout
+    whole = np.memmap(file, mode=mode)
+    if os.stat(file).st_ino != inode:
+        raise FailedPreconditionError(f"{file} was replaced while a memory map of it was in use.")
+    return np.ndarray.__new__(np.memmap, shape, dtype, whole, offset, strides)
 
 
 _PackedError = tuple[bytes, str, list[str]]

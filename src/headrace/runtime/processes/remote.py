@@ -187,7 +187,7 @@ class RemoteStage:
         with self._packing:
             if load := self._load:
                 return load
-            packer = Packer()
+            packer = Packer(program=True)
             try:
                 parcel = packer.pack(self._program)
             except Exception as error:
