@@ -76,7 +76,7 @@ TestTranscoded = source(utf16_file)
         "Sales\nExported on Monday\n\n" + CLEAN,
         "Sales,,\n,,\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
-        '"id","name","score"\n"1","Zoë","0.5"\n"","",""\n"2","Bo","1.25"\n',
+        '"id","name","score"\n"1","Zoë","0.5"\n"2","Bo","1.25"\n',
         " id , name , score\n 1 ,Zoë, .5\n+2,Bo,125e-2 \n",
         gzip.compress(CLEAN.encode(), mtime=0),
     ],
@@ -331,9 +331,44 @@ def test_a_required_field_must_be_present(read):
     assert "column 0 is required" in str(error)
 
 
-def test_one_column_of_tags_is_not_taken_for_a_table_below_a_title(tmp_path):
-    (tmp_path / "a.csv").write_text("tags\nred;big\nblue;big\nred;small\n")
-    with pytest.raises(hr.InvalidArgumentError, match=r"one column whose values hold ';'"):
-        list(hr.CsvDataset(tmp_path / "a.csv"))
-    rows = hr.CsvDataset(tmp_path / "a.csv", field_delim=",", skip_rows=0)
-    assert [row["tags"] for row in rows] == ["red;big", "blue;big", "red;small"]
+@pytest.mark.parametrize(
+    "tags",
+    [
+        ["red;big", "blue;big", "red;small"],
+        ["red;big", "blue;small", "green;tall"],
+        ["red", "red;big", "blue;small", "a;b;c", "green;tall"],
+        ["1|2", "3|4"],
+    ],
+)
+def test_one_column_of_tags_is_not_taken_for_a_table_below_a_title(read, tags):
+    content = "\n".join(["tags", *tags])
+    with pytest.raises(hr.InvalidArgumentError, match="one column whose values hold"):
+        list(read(content))
+    assert [row["tags"] for row in read(content, field_delim=",", skip_rows=0)] == tags
+
+
+def test_names_above_numbers_are_a_header_below_a_title(read):
+    assert outcomes(read("Sales\n" + CLEAN.replace(",", ";"))) == outcomes(ROWS)
+
+
+def test_a_row_of_missing_values_is_kept_if_it_has_a_quote_or_on_request(read):
+    def numbers(content, **options):
+        return [row["n"] for row in read(content, **options)]
+
+    assert numbers('n,t\n1,a\n"",\n,\n') == numbers('n\n1\n""\n\n') == [1, None]
+    assert numbers("n,t\n1,a\n,\n\n", keep_empty_rows=True) == [1, None]
+
+
+def test_a_float32_is_rounded_once(read):
+    # As a float64 each lies just between two float32, but its digits are a little above that.
+    (row,) = read(
+        "x\n7.031817674636841\n1.00000005960464478\n", column_types={"x": np.float32}
+    ).batch(2)
+    assert row["x"].tolist() == [7.03181791305542, 1 + 2**-23]
+
+
+def test_integers_with_gaps_behave_as_their_rows_do(read):
+    dataset = read("n,b\n1,true\n,false\n,\nNA,\n4,true\n5,true\n")
+    rows = hr.Dataset.from_list(list(dataset))
+    for finish in lambda ds: ds.batch(2), lambda ds: ds.shuffle(3, seed=0).cache().padded_batch(1):
+        assert outcomes(finish(dataset)) == outcomes(finish(rows))

@@ -14,13 +14,14 @@ from numpy.typing import NDArray
 from pyarrow import types
 
 from headrace.core.chunks import Array, Chunk, Rows, Struct
+from headrace.core.chunks.masked import Masked
 from headrace.core.spec import Spec
-from headrace.core.stacking import object_array
 from headrace.core.structure import Layout
 
 ANY = pa.json_()
 """The type of a column of any Python values that JSON can hold."""
 
+_GLANCE = 256
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
 
@@ -44,7 +45,7 @@ def is_list(kind: pa.DataType) -> bool:
     )
 
 
-def _dtype(kind: pa.DataType) -> np.dtype[Any] | None:
+def dtype_of(kind: pa.DataType) -> np.dtype[Any] | None:
     """None for a type that NumPy lacks."""
     if types.is_timestamp(kind):
         return np.dtype(f"datetime64[{kind.unit}]")
@@ -64,12 +65,12 @@ def _spec(kind: pa.DataType) -> Any:
     if types.is_struct(kind):
         return {field.name: _spec(field.type) for field in kind}
     if isinstance(kind, pa.FixedShapeTensorType):
-        return Spec(kind.shape, _dtype(kind.value_type))
+        return Spec(kind.shape, dtype_of(kind.value_type))
     if is_list(kind) and isinstance(item := _spec(kind.value_type), Spec):
         return item.with_shape((getattr(kind, "list_size", None), *item.shape))
     if kind in _BYTES or types.is_fixed_size_binary(kind):
         return Spec((), bytes)
-    dtype = _dtype(kind)
+    dtype = dtype_of(kind)
     return Spec((), str if kind in _TEXT else object if dtype is None else dtype)
 
 
@@ -77,9 +78,11 @@ def _column(column: pa.Array | pa.ChunkedArray) -> Chunk:
     if isinstance(column, pa.ChunkedArray):
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     kind = column.type
-    if (dtype := _dtype(kind)) is not None:
-        values = Array(_numbers(column, dtype))
-        return values if dtype.kind == "f" else _with_nones(values, column)
+    if (dtype := dtype_of(kind)) is not None:
+        values = _numbers(column, dtype)
+        if dtype.kind in "biu" and column.null_count:
+            return Masked(values, nulls_of(column))
+        return Array(values) if dtype.kind == "f" else _with_nones(Array(values), column)
     if types.is_dictionary(kind):
         return _column(column.dictionary_decode())
     if types.is_struct(kind):
@@ -93,8 +96,16 @@ def _column(column: pa.Array | pa.ChunkedArray) -> Chunk:
     if kind == ANY:
         return Rows([text and json.loads(text) for text in column.storage.to_pylist()])
     if kind in _TEXT or kind in _BYTES:
-        return Array(object_array(column.to_pylist()))
+        return Array(_objects(column))
     return Rows(column.to_pylist())
+
+
+def _objects(column: pa.Array) -> Any:
+    """Text or bytes. Where values come again and again, each is made only once."""
+    if len(column) > 4 * _GLANCE and len(column[:_GLANCE].unique()) < _GLANCE // 2:
+        coded = column.dictionary_encode("encode")
+        return _objects(coded.dictionary).take(coded.indices.to_numpy())
+    return column.to_numpy(zero_copy_only=False)
 
 
 def _numbers(column: pa.Array, dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -131,7 +142,7 @@ def _lists(
     items = column.flatten()
     lengths = np.asarray(column.value_lengths().fill_null(0))
     bounds = pairwise([0, *lengths.cumsum().tolist()])
-    dtype = _dtype(items.type)
+    dtype = dtype_of(items.type)
     if dtype is None:
         found = _column(items).rows()
         return _with_nones(Rows([found[start:end] for start, end in bounds]), column)

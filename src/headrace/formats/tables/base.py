@@ -1,15 +1,16 @@
 """What the formats of tables share: one schema for all files, and the columns to give."""
 
+import os
 import threading
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from headrace.core.chunks import Chunk, Failure, failed
+from headrace.core.chunks import Chunk, Failure, Rows, failed
 from headrace.core.errors import Error, InvalidArgumentError
 from headrace.core.lazy import cached_property
 from headrace.core.spec import as_dtype
@@ -19,7 +20,19 @@ from headrace.formats.reader import Block, Bookmark, Format
 EXACT_IN_FLOAT = 2**53
 """From here on, float64 no longer tells whole numbers apart."""
 
-_INFERRING = threading.Lock()
+Convert = Callable[[pa.Table | pa.RecordBatch], Chunk]
+
+_inferring = threading.Lock()
+
+
+def _renew_lock() -> None:
+    """A forked child lacks the thread that may hold it."""
+    global _inferring
+    _inferring = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 def arrow_type(argument: str, dtype: Any) -> pa.DataType:
@@ -49,20 +62,14 @@ def require_columns(wanted: Iterable[Any], present: Collection[str], where: str)
             raise InvalidArgumentError(f"{where} has no column {column!r}. It has {listed}.")
 
 
-def has_huge_floats(column: pa.Array | pa.ChunkedArray) -> bool:
-    """Whether a float64 in the column, however nested, may be a whole number that was rounded."""
-    if pa.types.is_struct(column.type):
-        return any(map(has_huge_floats, column.flatten()))
-    if arrow.is_list(column.type):
-        return has_huge_floats(pc.list_flatten(column))
-    if column.type != pa.float64():
-        return False
-    values = column.to_numpy(zero_copy_only=False)
-    return bool((np.abs(values) >= EXACT_IN_FLOAT).any())
+@cache
+def integer_range(kind: pa.DataType) -> range:
+    limits = np.iinfo(kind.to_pandas_dtype())
+    return range(limits.min, limits.max + 1)
 
 
 class TableFormat(Format):
-    """A subclass reads Arrow tables, and hands each to `chunk`."""
+    """A subclass reads Arrow tables, and hands each to `convert`."""
 
     samples: Sequence[str] = ()
     """The files that decide the schema. If none are known in advance, each has its own."""
@@ -75,14 +82,14 @@ class TableFormat(Format):
     def infer(self, names: Sequence[str]) -> pa.Schema:
         raise NotImplementedError
 
-    def read(self, file: BinaryIO, name: str, start: Bookmark) -> Iterator[Block]:
+    def read(self, file: BinaryIO, name: str, start: Bookmark, convert: Convert) -> Iterator[Block]:
         """As `blocks`, but raises the error that ends a file."""
         raise NotImplementedError
 
     def schema(self, name: str) -> pa.Schema:
         if not self.samples:
             return self.infer([name])
-        with _INFERRING:
+        with _inferring:
             return self._shared_schema
 
     @cached_property
@@ -91,19 +98,29 @@ class TableFormat(Format):
 
     def blocks(self, file: BinaryIO, name: str, start: Bookmark) -> Iterator[Block]:
         try:
-            yield from self.read(file, name, start)
+            yield from self.read(file, name, start, self.chunk)
         except Error as error:
             yield Block(failed(Failure(error, from_reader=True)), {}, last=True)
 
     def specs(self) -> Any:
         with suppress(Error, OSError):  # Reading reports it, in its place.
             if self.samples:
-                return arrow.to_specs(self.given(self.schema(self.samples[0])), self.row_kind)
+                return arrow.to_specs(self.arrow_schema(self.samples[0]), self.row_kind)
         return None
 
     def given(self, schema: pa.Schema) -> pa.Schema:
         """The columns that rows hold."""
         return schema
+
+    def arrow_schema(self, name: str) -> pa.Schema:
+        return self.given(self.schema(name))
+
+    def arrow_tables(self, file: BinaryIO, name: str) -> Iterator[pa.Table]:
+        """A file's rows as Arrow has them, without defaults. It raises the first failure."""
+        for block in self.read(file, name, {}, lambda table: Rows([pa.table(table)])):
+            for failure in block.elements.failures.values():
+                raise failure.error
+            yield from block.elements.rows()
 
     def chunk(self, table: pa.Table | pa.RecordBatch) -> Chunk:
         for column, value in self.defaults.items():

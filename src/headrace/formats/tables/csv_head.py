@@ -10,6 +10,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from headrace.core.errors import InvalidArgumentError
+from headrace.formats.tables.csv_values import NO_NUMBER
 
 _DELIMITERS = ",;\t|"
 _ROWS = 50
@@ -50,6 +51,7 @@ class Dialect:
     header: bool | None
     column_names: tuple[str, ...] | None
     skip_rows: int | None
+    keep_empty_rows: bool
 
     def head(self, text: bytes, name: str, *, named: bool) -> Head:
         """`named` is false if the header's text does not matter."""
@@ -64,7 +66,7 @@ class Dialect:
         names = list(self.column_names or ())
         if rows and self.header is not False:
             header = rows[0] if self.skip_rows is not None else _below_title(rows)
-            if self.delimiter is None and header is not rows[0] and _is_one_column(rows, header):
+            if self.delimiter is None and _may_be_one_column(rows, header, readings[","]):
                 raise InvalidArgumentError(
                     f"{name} may be one column whose values hold {delimiter!r}, or a table below "
                     f'a title. Pass `field_delim=",", skip_rows=0` for the first, or '
@@ -134,10 +136,18 @@ def _regularity(rows: list[_Row]) -> tuple[int, int]:
     return 0, widths.count(1)
 
 
-def _is_one_column(rows: list[_Row], header: _Row) -> bool:
-    """Whether a lone title may be the real header: the names below it come again as values."""
-    values = {cell for row in rows[2:] if row.cells != header.cells for cell in row.cells}
-    return len(rows[0].cells) == 1 and header is rows[1] and bool(values & set(header.cells) - {""})
+def _may_be_one_column(rows: list[_Row], header: _Row, by_commas: list[_Row]) -> bool:
+    """Whether the first title may be the real header. Only numbers below a name rule that out."""
+    if header is rows[0] or len(rows[0].cells) > 1 or _width(by_commas) > 1:
+        return False
+    if rows[0].cells[0].startswith("sep="):  # How Excel is told the delimiter.
+        return False
+    body = [row.cells for row in rows if row.end_line > header.end_line]
+    for name, *cells in zip(header.cells, *body, strict=False):
+        values = [cell for cell in cells if cell and cell not in NO_NUMBER]
+        if values and all(map(_NUMBER.fullmatch, values)) and not _NUMBER.fullmatch(name):
+            return False
+    return True
 
 
 def _below_title(rows: list[_Row]) -> _Row:

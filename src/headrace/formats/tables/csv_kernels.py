@@ -1,4 +1,7 @@
-"""Finds the rows of CSV text, by Arrow's rules of quoting, and reads rows of plain numbers."""
+"""Finds the rows and fields of CSV text, and reads the fields that are plain numbers.
+
+A quote has a meaning only at the start of a field. Up to its closing one, two stand for one.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,158 +9,193 @@ from numpy.typing import NDArray
 from headrace.core.jit import inline, kernel
 
 Bytes = NDArray[np.uint8]
+Ints = NDArray[np.int64]
 
-_TAB, _LF, _CR, _SPACE, _QUOTE, _PLUS, _MINUS, _ZERO, _NINE, _X = b'\t\n\r "+-09x'
-_E = ord("e")
+_TAB, _LF, _CR, _SPACE, _QUOTE, _MINUS, _PLUS, _ZERO, _E = b'\t\n\r "-+0e'
 
-SKIPPED, INTEGER, FLOAT = range(3)
+# How to read a column.
+SKIPPED, RAW, INTEGER, FLOAT = range(4)
+
+# What a field is. The first two have been read. A `LONG` one is a valid float that needs more care.
+WHOLE, FRACTION, LONG, EMPTY, TEXT = range(5)
 
 # These are exact, so one division or product with an exact integer is correctly rounded.
 _POWERS = np.array([float(10**power) for power in range(23)])
 
+# The last bits of a float64 that lies just between two float32, and might be rounded twice.
+_LAST_BITS, _HALFWAY = 2**29 - 1, 2**28
+
+
+@inline
+def _byte(data: Bytes, at: int) -> int:
+    # An unsigned index needs no test for being negative.
+    return np.int64(data[np.uint64(at)])  # type: ignore[return-value]
+
+
+@inline
+def _ends_field(byte: int, delimiter: int) -> bool:
+    return (byte == delimiter) | (byte == _LF) | (byte == _CR)
+
 
 @inline
 def _is_blank(data: Bytes, start: int, stop: int, delimiter: int) -> bool:
-    fields = quotes = False
     for byte in data[start:stop]:
-        if byte == delimiter:
-            fields = True
-        elif byte == _QUOTE:
-            quotes = True
-        elif byte != _SPACE and byte != _TAB:
+        if byte != delimiter and byte != _SPACE and byte != _TAB:
             return False
-    return fields or not quotes
-
-
-@inline
-def _is_padded(data: Bytes, at: int) -> bool:
-    """Whether a field starts as 007 and 0x7 do, which Arrow would take for numbers."""
-    byte = data[at]
-    while (byte == _SPACE) | (byte == _QUOTE) | (byte == _MINUS) | (byte == _PLUS) | (byte == _TAB):
-        at += 1
-        if at == len(data):
-            return False
-        byte = data[at]
-    if byte != _ZERO or at + 1 == len(data):
-        return False
-    return bool(_ZERO <= data[at + 1] <= _NINE or data[at + 1] | 32 == _X)
+    return True
 
 
 @kernel
 def find_rows(
-    data: Bytes,
-    delimiter: int,
-    quoted: bool,
-    keep_unfilled: bool,
-    numeric: NDArray[np.bool_],
-    rows: NDArray[np.int64],
-) -> tuple[int, int, int, bool]:
-    """Writes the start, end, lines before and number of fields of each whole row that has text.
+    data: Bytes, delimiter: int, quoted: bool, keep_unfilled: bool, starts: Ints, before: Ints
+) -> tuple[int, int, int]:
+    """Writes the start of each whole row that has text, and the number of lines `before` it.
 
-    Stops when `rows` is full. Returns the number of rows, the bytes and lines that they and the
-    blank rows take, and whether a `numeric` column has a field that `_is_padded`.
+    Stops when those are full. Returns the number of rows, and the bytes and lines that they and
+    the blank rows take.
     """
     size = len(data)
-    count = start = lines = lines_before = at = fields = 0
-    padded = False
-    while at < size and count < len(rows):
-        if fields < len(numeric) and numeric[fields]:
-            padded |= _is_padded(data, at)
-        inside = quoted and data[at] == _QUOTE
-        while inside and at + 1 < size:
-            at += 1
-            if data[at] == _QUOTE:
-                inside = at + 1 < size and data[at + 1] == _QUOTE
-                at += inside
-            elif data[at] == _CR or (data[at] == _LF and data[at - 1] != _CR):
-                lines += 1
-        if inside:
-            break
-        byte = 0
-        while at < size:
-            byte = data[np.uint64(at)]
-            if (byte == delimiter) | (byte == _LF) | (byte == _CR):
-                break
-            at += 1
-        if at == size or (byte == _CR and at + 1 == size):
-            break
-        fields += 1
-        stop, at = at, at + 1
-        if byte != delimiter:
+    count = start = lines = lines_before = at = 0
+    while at < size and count < len(starts):
+        byte = _byte(data, at)
+        at += 1
+        if not ((byte == _LF) | (byte == _CR) | (byte == _QUOTE)):
+            continue
+        if byte == _QUOTE:
+            inside = quoted and (at - 1 == start or data[at - 2] == delimiter)
+            while inside and at < size:
+                byte = _byte(data, at)
+                at += 1
+                if byte == _QUOTE:
+                    inside = at < size and data[at] == _QUOTE
+                    at += inside
+                elif byte == _CR or (byte == _LF and data[at - 2] != _CR):
+                    lines += 1
+        elif byte == _LF or at < size:
+            stop = at - 1
             at += byte == _CR and data[at] == _LF
             if stop > start and (keep_unfilled or not _is_blank(data, start, stop, delimiter)):
-                rows[count, 0], rows[count, 1] = start, at
-                rows[count, 2], rows[count, 3] = lines_before, fields
+                starts[count], before[count] = start, lines_before
                 count += 1
             lines += 1
-            start, lines_before, fields = at, lines, 0
-    return count, start, lines_before, padded
+            start, lines_before = at, lines
+    return count, start, lines_before
 
 
 @inline
 def _digits(data: Bytes, at: int, number: int) -> tuple[int, int]:
     """Appends the digits from `at` on to a number, and says where they end."""
     while True:
-        digit = data[np.uint64(at)] - _ZERO
+        digit = _byte(data, at) - _ZERO
         if (digit < 0) | (digit > 9):
             return number, at
         number = number * 10 + digit
         at += 1
 
 
-@kernel
-def read_numbers(
-    data: Bytes,
-    delimiter: int,
-    point: int,
-    kinds: NDArray[np.int64],
-    integers: NDArray[np.int64],
-    floats: NDArray[np.float64],
-    missing: NDArray[np.bool_],
-) -> bool:
-    """Fills a row of `integers` or `floats` for each column whose kind is not `SKIPPED`.
+@inline
+def _number(data: Bytes, at: int, kind: int, point: int) -> tuple[int, int, int, int]:
+    """What a number without its sign is, its digits, their power of ten, and where it ends."""
+    first = at
+    number, at = _digits(data, at, 0)
+    count, scale, state = at - first, 0, WHOLE
+    if (count > 1) & (_byte(data, first) == _ZERO):
+        return TEXT, 0, 0, at
+    if kind == FLOAT and _byte(data, at) == point:
+        number, end = _digits(data, at + 1, number)
+        scale, at, state = at + 1 - end, end, FRACTION
+        count -= scale
+    if kind == FLOAT and _byte(data, at) | 32 == _E:
+        below = data[at + 1] == _MINUS
+        begin = at + 1 + (below | (data[at + 1] == _PLUS))
+        power, at = _digits(data, begin, 0)
+        if not 0 < at - begin < 4:
+            return TEXT, 0, 0, at
+        scale, state = scale + (-power if below else power), FRACTION
+    if not count or (state == WHOLE and count > (18 if kind == INTEGER else 15)):
+        state = TEXT
+    elif state == FRACTION and (count > 18 or number >= 2**53 or abs(scale) >= len(_POWERS)):
+        state = LONG
+    return state, number, scale, at
 
-    `data` must be whole rows with a field for each kind, so that a line break ends every loop.
-    Gives up at a quote, and at any field that is neither empty nor a short, plain number.
+
+@inline
+def _text(data: Bytes, at: int, delimiter: int, inside: bool) -> tuple[int, int]:
+    """Takes the quotes out of a field in place. Says where its text ends, and where it does."""
+    end = at
+    while inside:
+        byte = _byte(data, at)
+        at += 1
+        if byte == _QUOTE:
+            inside = data[at] == _QUOTE
+            at += inside
+        data[end] = byte
+        end += inside
+    while not _ends_field(_byte(data, at), delimiter):
+        data[np.uint64(end)] = _byte(data, at)
+        at += 1
+        end += 1
+    return end, at
+
+
+@kernel
+def read_fields(
+    data: Bytes,
+    starts: Ints,
+    marks: tuple[int, int, int],
+    quoted: bool,
+    columns: Ints,
+    states: Bytes,
+    values: Ints,
+    floats: NDArray[np.float64],
+    ends: NDArray[np.int32],
+    widths: Ints,
+) -> None:
+    """Reads rows that `find_rows` has found, so that a line break ends every loop.
+
+    `marks` are the delimiter, the decimal mark, and a bit for each length that a number which
+    stands for a missing value has. `columns` has the kind, the place in the results, and the least
+    and greatest integer of each. `floats` is a view of `values`. Of a field that is not read,
+    `values` and `ends` get the span.
     """
-    at = 0
-    for row in range(integers.shape[1]):
-        slot = 0
-        for kind in kinds:
-            first, negative = at, data[at] == _MINUS
-            if kind == SKIPPED:
-                if data[at] == _QUOTE:
-                    return False
-                while (data[at] != delimiter) & (data[at] != _LF) & (data[at] != _CR):
-                    at += 1
-            else:
-                number, at = _digits(data, at + negative, 0)
-                count, scale = at - first - negative, 0
-                if kind == FLOAT and data[at] == point:
-                    number, end = _digits(data, at + 1, number)
-                    scale, at = at + 1 - end, end
-                    count -= scale
-                if kind == FLOAT and data[at] | 32 == _E:
-                    below = data[at + 1] == _MINUS
-                    begin = at + 1 + (below | (data[at + 1] == _PLUS))
-                    power, at = _digits(data, begin, 0)
-                    if not 0 < at - begin < 3:
-                        return False
-                    scale += -power if below else power
-                if at == first:
-                    missing[slot, row] = True
-                elif not 0 < count <= 18 or abs(scale) >= len(_POWERS):
-                    return False
-                if kind == INTEGER:
-                    integers[slot, row] = -number if negative else number
-                elif number < 2**53:
+    delimiter, point, suspect = marks
+    for row in range(len(starts)):
+        at, field, byte = starts[row], 0, delimiter
+        while byte == delimiter:
+            kind = columns[field, 0] if field < len(columns) else SKIPPED
+            slot = columns[field, 1] if kind != SKIPPED else 0
+            inside = quoted & (_byte(data, at) == _QUOTE)
+            first = end = at = at + inside
+            state = TEXT
+            if kind >= INTEGER:
+                begin = first
+                while (_byte(data, begin) == _SPACE) & (delimiter != _SPACE):
+                    begin += 1
+                negative = _byte(data, begin) == _MINUS
+                state, number, scale, end = _number(data, begin + negative, kind, point)
+                closed = not inside or _byte(data, end) == _QUOTE
+                if (
+                    not (closed and _ends_field(_byte(data, end + inside), delimiter))
+                    or suspect >> min(end - begin, 62) & 1
+                ):
+                    state = TEXT
+                elif kind == INTEGER:
+                    values[slot, row] = number = number * (1 - 2 * negative)
+                    if (number < columns[field, 2]) | (number > columns[field, 3]):
+                        state = TEXT
+                elif state < LONG:
                     value = number / _POWERS[-scale] if scale <= 0 else number * _POWERS[scale]
-                    floats[slot, row] = -value if negative else value
-                else:
-                    return False
-                slot += 1
-            byte = data[at]
-            if (byte != delimiter) & (byte != _LF) & (byte != _CR):
-                return False
-            at += 1 + (byte == _CR and at + 1 < len(data) and data[at + 1] == _LF)
-    return True
+                    floats[slot, row] = value * (1 - 2 * negative)
+                    if state == FRACTION and values[slot, row] & _LAST_BITS == _HALFWAY:
+                        state = LONG
+                if state != TEXT:
+                    first, at = begin, end + inside
+            if state == TEXT:
+                end, at = _text(data, at, delimiter, inside)
+                state = TEXT if end > first else EMPTY
+            if kind != SKIPPED:
+                states[slot, row] = state
+                if state >= LONG:
+                    values[slot, row], ends[slot, row] = first, end
+            field, byte, at = field + 1, _byte(data, at), at + 1
+        widths[row] = field

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyarrow import json as arrow_json
 
 from headrace.core.chunks import EMPTY, Blobs, Chunk, Failure, with_failures
@@ -19,7 +20,9 @@ from headrace.formats.scanner import within_limit
 from headrace.formats.spans import Places, SpanFormat
 from headrace.formats.streams import Stream
 from headrace.formats.tables import json_values, text
-from headrace.formats.tables.base import TableFormat, has_huge_floats, require_columns
+from headrace.formats.tables.base import Convert, TableFormat, require_columns
+
+_GLANCE = 32
 
 _Refuse = Callable[[int, str], Failure]
 """Makes the failure for a slot, from its problem."""
@@ -42,6 +45,16 @@ def _object(line: bytes) -> dict[str, Any]:
     return value
 
 
+def _solid_lines(data: NDArray[np.uint8], start: int, ends: Numbers) -> tuple[Blobs, Numbers]:
+    """The lines that are not blank, and their numbers."""
+    starts = np.append(start, ends[:-1])
+    solid = data.take(starts, mode="clip") == ord("{")
+    for line in np.flatnonzero(~solid).tolist():
+        solid[line] = (data[starts[line] : ends[line]] > ord(" ")).any()
+    numbers = np.flatnonzero(solid)
+    return Blobs(data, starts[numbers], ends[numbers]), numbers
+
+
 class JsonLinesFormat(TableFormat, SpanFormat):
     kind = "JsonLinesDataset"
 
@@ -59,11 +72,23 @@ class JsonLinesFormat(TableFormat, SpanFormat):
         return super().arguments() | {"columns": self.columns, "column_types": repr(self.types)}
 
     def infer(self, names: Sequence[str]) -> pa.Schema:
+        prefixes = text.prefixes(names, self.compression, None)
+        joined = b"".join(prefix.removeprefix(BOM_UTF8) + b"\n" for _, prefix in prefixes)
+        data = np.frombuffer(joined, np.uint8)
+        lines, _ = _solid_lines(data, 0, np.flatnonzero(data == ord("\n")) + 1)
+        if lines.length > _GLANCE:
+            # If Arrow finds that the other lines fit, they have nothing to add.
+            with suppress(InvalidArgumentError):
+                guess = self._schema_of(lines.slice(0, _GLANCE), names)
+                if (table := self._at_once(lines, guess)) is not None and table.schema == guess:
+                    return guess
+        return self._schema_of(lines, names)
+
+    def _schema_of(self, lines: Blobs, names: Sequence[str]) -> pa.Schema:
         objects = []
-        for _, prefix in text.prefixes(names, self.compression, None):
-            for line in prefix.removeprefix(BOM_UTF8).split(b"\n"):
-                with suppress(ValueError):  # Reading reports it, in its place.
-                    objects.append(_object(line))
+        for line in lines.rows():
+            with suppress(ValueError):  # Reading reports it, in its place.
+                objects.append(_object(line))
         keys = list(dict.fromkeys([*json_values.keys_of(objects), *self.types, *self.defaults]))
         if objects:
             require_columns(self.columns or (), keys, f"The start of {names[0]}")
@@ -74,9 +99,15 @@ class JsonLinesFormat(TableFormat, SpanFormat):
         values = [found.get(key) for found in objects]
         return self.types.get(key) or json_values.infer([*values, self.defaults.get(key)])
 
-    def read(self, file: BinaryIO, name: str, start: Bookmark) -> Iterator[Block]:
+    def read(self, file: BinaryIO, name: str, start: Bookmark, convert: Convert) -> Iterator[Block]:
         stream = Stream(file, self.compression, is_text)
-        return _Scanner(self, stream, name, start).blocks(text.PARSE_BYTES)
+        return _Scanner(self, convert, stream, name, start).blocks(text.PARSE_BYTES)
+
+    def arrow_tables(self, file: BinaryIO, name: str) -> Iterator[pa.Table]:
+        schema = self.schema(name)
+        # A column of any values has no type while it is all null.
+        as_text = pa.schema(json_values.with_any_as(pa.string(), pa.struct(schema)))
+        return (table.cast(as_text).cast(schema) for table in super().arrow_tables(file, name))
 
     def boundaries(self, file: BinaryIO, name: str) -> Iterator[Numbers]:
         return line_boundaries(file, self.compression, skip_blank=True)
@@ -85,14 +116,14 @@ class JsonLinesFormat(TableFormat, SpanFormat):
         def refuse(slot: int, problem: str) -> Failure:
             return Failure(InvalidArgumentError(f"Cannot read {places.describe(slot)}: {problem}"))
 
-        return self.elements(spans, self.schema(places.files[0]), refuse)
+        return self.elements(spans, self.schema(places.files[0]), refuse, self.chunk)
 
-    def elements(self, lines: Blobs, schema: pa.Schema, refuse: _Refuse) -> Chunk:
+    def elements(self, lines: Blobs, schema: pa.Schema, refuse: _Refuse, convert: Convert) -> Chunk:
         """`lines` are not blank, and only white space lies between them."""
         if not lines.length:
             return EMPTY
         if (table := self._at_once(lines, schema)) is not None:
-            return self.chunk(table)
+            return convert(table)
         fields = {f.name: json_values.converter(f.type, f.name in self.types) for f in schema}
         objects, failures = [], {}
         for slot, line in enumerate(lines.rows()):
@@ -107,7 +138,7 @@ class JsonLinesFormat(TableFormat, SpanFormat):
                 failures[slot] = refuse(slot, self._explain(*misfit.args))
         kind = pa.struct(schema)
         rows = pa.array(objects, json_values.with_any_as(pa.string(), kind)).cast(kind)
-        return with_failures(self.chunk(pa.RecordBatch.from_struct_array(rows)), failures)
+        return with_failures(convert(pa.RecordBatch.from_struct_array(rows)), failures)
 
     def _explain(self, problem: str, *keys: str) -> str:
         column, *inner = reversed(keys)
@@ -137,11 +168,10 @@ class JsonLinesFormat(TableFormat, SpanFormat):
         flat = "struct<" not in str(schema.types)
         others = "error" if self.columns is None else "ignore" if flat else "infer"
         source = pa.py_buffer(data[lines.starts[0] : lines.ends[-1]])
-        piece = max(text.THREAD_BYTES, int(lines.lengths().max()))
         try:
             table = arrow_json.read_json(
                 pa.BufferReader(source),
-                arrow_json.ReadOptions(len(source) > piece, piece),
+                arrow_json.ReadOptions(use_threads=False, block_size=len(source) + 1),
                 arrow_json.ParseOptions(expected, unexpected_field_behavior=others),
             ).select(schema.names)
             table.validate(full=True)
@@ -149,13 +179,15 @@ class JsonLinesFormat(TableFormat, SpanFormat):
             return None
         if table.num_rows != lines.length or table.schema != expected:
             return None
-        return None if any(map(has_huge_floats, table.columns)) else table
+        return None if any(map(json_values.has_huge_floats, table.columns)) else table
 
 
 class _Scanner(text.RowScanner):
-    def __init__(self, form: JsonLinesFormat, stream: Stream, name: str, start: Bookmark) -> None:
+    def __init__(
+        self, form: JsonLinesFormat, convert: Convert, stream: Stream, name: str, start: Bookmark
+    ) -> None:
         super().__init__(stream, name, start)
-        self._format = form
+        self._format, self._convert = form, convert
         self._schema = form.schema(name)
 
     def scan(self) -> Iterator[Block]:
@@ -170,15 +202,12 @@ class _Scanner(text.RowScanner):
     def _take(self, ends: Numbers) -> Block:
         data, first = self.data, self.number + 1
         bom = len(BOM_UTF8) if not self.offset and data[:3].tobytes() == BOM_UTF8 else 0
-        starts = np.append(bom, ends[:-1])
-        solid = data.take(starts, mode="clip") == ord("{")
-        for line in np.flatnonzero(~solid).tolist():
-            solid[line] = (data[starts[line] : ends[line]] > ord(" ")).any()
-        numbers = np.flatnonzero(solid)
+        lines, numbers = _solid_lines(data, bom, ends)
         parse = partial(
             self._format.elements,
-            Blobs(data, starts[numbers], ends[numbers]),
+            lines,
             self._schema,
             lambda slot, problem: text.bad_row(self.name, first + int(numbers[slot]), problem),
+            self._convert,
         )
         return self.cut(parse, int(ends[-1]), len(ends))

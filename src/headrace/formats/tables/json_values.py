@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import types
 
 from headrace.formats.arrow import ANY
-from headrace.formats.tables.base import EXACT_IN_FLOAT, arrow_type, type_name
+from headrace.formats.tables.base import EXACT_IN_FLOAT, arrow_type, integer_range, type_name
 
 MAX_KEYS = 256
 """Inner objects with more keys between them are mappings, rather than records."""
@@ -65,6 +66,17 @@ def with_any_as(stand_in: pa.DataType, kind: pa.DataType) -> pa.DataType:
     return stand_in if kind == ANY else kind
 
 
+def has_huge_floats(column: pa.Array | pa.ChunkedArray) -> bool:
+    """Whether a float64 in the column, however nested, may be a whole number that was rounded."""
+    if types.is_struct(column.type):
+        return any(map(has_huge_floats, column.flatten()))
+    if types.is_list(column.type):
+        return has_huge_floats(pc.list_flatten(column))
+    if column.type != pa.float64():
+        return False
+    return bool((np.abs(column.to_numpy(zero_copy_only=False)) >= EXACT_IN_FLOAT).any())
+
+
 def converter(kind: pa.DataType, declared: bool) -> Any:
     """A function that readies a value for `pa.array`, or raises a `MisfitError`."""
     name = "an object" if types.is_struct(kind) else type_name(kind)
@@ -91,9 +103,8 @@ def _converter(kind: pa.DataType, declared: bool) -> Any:
         item = converter(kind.value_type, declared)
         return lambda value: list(map(item, value)) if type(value) is list else None
     if types.is_integer(kind):
-        limits = np.iinfo(kind.to_pandas_dtype())
-        low, high = limits.min, limits.max
-        return lambda value: value if type(value) is int and low <= value <= high else None
+        limits = integer_range(kind)
+        return lambda value: value if type(value) is int and value in limits else None
     if types.is_floating(kind):
         limit = 1e308 if declared else EXACT_IN_FLOAT
         return lambda value: (

@@ -1,7 +1,9 @@
 """Reads Parquet files."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -9,12 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from headrace.core.chunks import EMPTY, Chunk, Failure, concat, failed, with_failures
+from headrace.core.chunks import EMPTY, Chunk, Failure, failed, with_failures
 from headrace.core.errors import DataLossError, InvalidArgumentError
 from headrace.core.ragged import splits_from
 from headrace.formats.files import open_file
 from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Numbers, Report, Table
-from headrace.formats.tables.base import TableFormat, require_columns
+from headrace.formats.tables.base import Convert, TableFormat, require_columns
+from headrace.formats.tables.spill import spilled
 
 _BATCH_ROWS = 2**16
 _BATCH_BYTES = 16 * 2**20
@@ -62,7 +65,7 @@ class ParquetFormat(TableFormat):
     def count(self, file: BinaryIO, name: str) -> int:
         return sum(_File(self, file, name).stored_rows())
 
-    def read(self, file: BinaryIO, name: str, start: Bookmark) -> Iterator[Block]:
+    def read(self, file: BinaryIO, name: str, start: Bookmark, convert: Convert) -> Iterator[Block]:
         source = _File(self, file, name)
         first = start.get("group", 0)
         for group in source.groups():
@@ -71,7 +74,7 @@ class ParquetFormat(TableFormat):
                 for batch in source.batches(group) if group >= first else ():
                     fresh, row = batch[max(done - row, 0) :], row + len(batch)
                     if len(fresh):
-                        yield Block(self.chunk(fresh), {"group": group, "row": row})
+                        yield Block(convert(fresh), {"group": group, "row": row})
             except DataLossError as damage:
                 yield Block(failed(Failure(damage, from_reader=True)), {"group": group + 1})
 
@@ -154,32 +157,44 @@ class _File:
 
 
 class _Groups(Table):
+    """A row group can only be decoded from its start, so one that is asked for again is kept."""
+
     def __init__(self, form: ParquetFormat, name: str, metadata: Any, splits: Numbers) -> None:
         self._format, self._name, self._metadata, self._splits = form, name, metadata, splits
         self.size = int(splits[-1])
+        self._visits: Counter[int] = Counter()
+        self._kept: dict[int, list[pa.RecordBatch]] = {}
+
+    def __reduce__(self) -> Any:
+        return _Groups, (self._format, self._name, self._metadata, self._splits)
 
     def gather(self, file: BinaryIO, numbers: Numbers) -> Chunk:
-        source = _File(self._format, file, self._name, self._metadata)
+        source = cache(partial(_File, self._format, file, self._name, self._metadata))
         wanted, slots = np.unique(numbers, return_inverse=True)
         cuts = wanted.searchsorted(self._splits)
-        found = concat(
-            self._of_group(
-                source, group, wanted[cuts[group] : cuts[group + 1]] - self._splits[group]
-            )
-            for group in np.flatnonzero(np.diff(cuts)).tolist()
-        )
+        parts: list[pa.RecordBatch] = []
+        lost: dict[int, Failure] = {}
+        for group in np.flatnonzero(np.diff(cuts)).tolist():
+            done, end = cuts[group : group + 2].tolist()
+            first = self._splits[group]
+            try:
+                for batch in self._batches(source, group):
+                    if (stop := int(wanted.searchsorted(first + len(batch)))) > done:
+                        parts.append(batch.take(wanted[done:stop] - first))
+                    if (done := stop) == end:
+                        break
+                    first += len(batch)
+            except DataLossError as damage:
+                lost |= dict.fromkeys(range(done, end), Failure(damage, from_reader=True))
+        good = self._format.chunk(pa.Table.from_batches(parts)) if parts else EMPTY
+        found = with_failures(good, lost)
+        if np.array_equal(wanted, numbers):
+            return found
         return (found if len(wanted) == len(numbers) else found.lend()).take(slots)
 
-    def _of_group(self, source: _File, group: int, rows: Numbers) -> Chunk:
-        """`rows` ascend."""
-        parts = []
-        try:
-            for batch in source.batches(group):
-                if inside := rows.searchsorted(len(batch)):
-                    parts.append(self._format.chunk(batch.take(rows[:inside])))
-                if not len(rows := rows[inside:] - len(batch)):
-                    break
-        except DataLossError as damage:
-            lost = dict.fromkeys(range(len(rows)), Failure(damage, from_reader=True))
-            parts.append(with_failures(EMPTY, lost))
-        return concat(parts)
+    def _batches(self, source: Callable[[], _File], group: int) -> Iterable[pa.RecordBatch]:
+        self._visits[group] += 1
+        if self._visits[group] == 2:
+            with suppress(DataLossError):  # The rows before the damage are still good.
+                self._kept[group] = spilled(source().schema, source().batches(group))
+        return self._kept.get(group) or source().batches(group)

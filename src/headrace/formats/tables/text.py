@@ -1,17 +1,20 @@
 """What CSV and JSON Lines share: their text as UTF-8, its prefix, and their errors' wording."""
 
 import codecs
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from itertools import starmap
 from typing import BinaryIO
 
 from headrace.core.chunks import EMPTY, Chunk, Failure
-from headrace.core.errors import DataLossError, Error, InvalidArgumentError
+from headrace.core.errors import DataLossError, InvalidArgumentError
 from headrace.formats.files import open_file
 from headrace.formats.lines import is_text
 from headrace.formats.reader import BLOCK_BYTES, Block
 from headrace.formats.scanner import Scanner
 from headrace.formats.streams import Stream
+from headrace.runtime.budget import machine_cores
 from headrace.runtime.threads import Task
 
 PREFIX_BYTES = 4 * 2**20
@@ -19,10 +22,10 @@ PREFIX_BYTES = 4 * 2**20
 
 MAX_ROW_BYTES = 2**28
 
-PARSE_BYTES = 4 * 2**20
-"""How much to parse at a time, and `THREAD_BYTES` how much of it on one of Arrow's threads."""
+PARSE_BYTES = 2 * 2**20
+"""How much one thread parses at a time."""
 
-THREAD_BYTES = 2**19
+_MOST_PARSED_AHEAD = 4
 
 
 class _Transcoded(Stream):
@@ -75,7 +78,8 @@ def prefixes(
     left = PREFIX_BYTES
     for name in names:
         head = b""
-        with suppress(Error, FileNotFoundError), open_file(name) as file:
+        # Reading reports these in their place. One that may pass must not change the types.
+        with suppress(InvalidArgumentError, FileNotFoundError), open_file(name) as file:
             head = head_of(open_text(file, name, compression, encoding), left)
         yield name, head
         if (left := left - len(head)) < PREFIX_BYTES // 8:
@@ -87,7 +91,7 @@ def bad_row(name: str, line: int | str, problem: str) -> Failure:
 
 
 class RowScanner(Scanner):
-    """Parses each block while it reads and cuts the next one. Its `number` counts lines."""
+    """Parses a few blocks side by side, while it cuts the next. Its `number` counts lines."""
 
     _parse: Callable[[], Chunk] | None = None
 
@@ -101,13 +105,19 @@ class RowScanner(Scanner):
         return self.advance(EMPTY, size)
 
     def blocks(self, block_bytes: int) -> Iterator[Block]:
-        cuts = super().blocks(block_bytes)
-        block = next(cuts, None)
-        while block:
-            parse, self._parse = self._parse, None
-            parsing = Task(parse) if parse else None
-            try:
-                following = None if block.last else next(cuts, None)
-            finally:  # Also if that read fails, since these rows come before it.
-                yield block._replace(elements=parsing.result()) if parsing else block
-            block = following
+        parsing: deque[tuple[Block, Task[Chunk] | None]] = deque()
+        ahead = min(machine_cores(), _MOST_PARSED_AHEAD)
+        try:
+            for number, block in enumerate(super().blocks(block_bytes)):
+                parsing.append((block, Task(self._parse) if self._parse else None))
+                self._parse = None
+                if len(parsing) > min(number, ahead):  # The first waits for no other.
+                    yield _parsed(*parsing.popleft())
+        except Exception:  # These rows come before the read that failed.
+            yield from starmap(_parsed, parsing)
+            raise
+        yield from starmap(_parsed, parsing)
+
+
+def _parsed(block: Block, parsing: Task[Chunk] | None) -> Block:
+    return block._replace(elements=parsing.result()) if parsing else block
