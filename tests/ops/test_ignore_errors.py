@@ -62,8 +62,9 @@ def test_an_endless_repeat_goes_on(failing):
         assert ints(endless.take(20)) == endless.batch(20).peek().tolist() == expected
 
 
-def test_an_endless_repeat_of_nothing_but_errors_ends():
-    assert list(hr.Dataset.range(1).map(fail_at(0)).ignore_errors().repeat()) == []
+def test_an_endless_repeat_of_nothing_but_ignored_errors_is_an_error():
+    with pytest.raises(hr.FailedPreconditionError, match="no element in 50 passes"):
+        list(hr.Dataset.range(1).map(fail_at(0)).ignore_errors().repeat())
 
 
 def test_an_interrupt_is_not_ignored():
@@ -74,3 +75,17 @@ def test_an_interrupt_is_not_ignored():
 def test_log_warning_must_be_a_flag():
     with pytest.raises(hr.InvalidArgumentError, match="`log_warning`"):
         hr.Dataset.range(1).ignore_errors("yes")
+
+
+@pytest.mark.parametrize("finish", [lambda ds: ds, lambda ds: ds.batch(2)])
+def test_an_endless_input_of_nothing_but_failures_is_an_error(tmp_path, caplog, finish):
+    (tmp_path / "a").write_bytes(b"This is no TFRecord file.")
+    endless = hr.TFRecordDataset(tmp_path / "a").repeat().ignore_errors()
+    with pytest.raises(hr.FailedPreconditionError, match=r"the same errors, such as DataLoss"):
+        next(iter(finish(endless)))
+    assert len(caplog.records) in (1, 2)  # For each element of the batch.
+
+
+def test_a_long_run_of_failures_does_not_stop_an_endless_input():
+    endless = hr.Dataset.range(5000).map(lambda x: {4999: x}[x]).repeat().ignore_errors()
+    assert list(endless.take(3)) == [4999] * 3
