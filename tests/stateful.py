@@ -147,6 +147,7 @@ PIPELINES = {
     "parallel map": lambda: stream().map(lambda x: x + 1, 2).prefetch(3),
     "extent": lambda: stream(60).skip(3).shard(2, 1).take(20).enumerate(5),
     "concatenate": lambda: stream(6).concatenate(stream(9)).repeat(2),
+    "endless repeat": lambda: stream(5).repeat().take(12),
     "interleave": lambda: stream().interleave(inner, 3, 2),
     "parallel interleave": lambda: failing().interleave(inner, 3, 2, num_parallel_calls=2),
     "flat_map": lambda: stream(12).flat_map(inner),

@@ -25,12 +25,11 @@ from headrace.core.scope import Scope
 from headrace.core.seeds import Draw
 from headrace.core.stage import Stage
 from headrace.formats import files
-from headrace.formats.staging import replacing
+from headrace.formats.digests import refuse_change
+from headrace.formats.drafts import draft_of
 from headrace.ops.cache import stores_of
-from headrace.ops.files import refuse_changed_file
 from headrace.ops.ranks.resuming import deals, fitted
 from headrace.optimize import open_rewritten
-from headrace.runtime.fanout import map_at_once
 
 FORMAT = "headrace iterator"
 VERSION = 1
@@ -57,7 +56,7 @@ def _split(data: bytes, size: int) -> list[bytes]:
 def file_digests(plan: Node) -> bytes:
     """The name and the content of each file that the plan names, in a few bytes."""
     names = _input_files(plan)
-    pairs = zip(names, map_at_once(files.content_digest, names), strict=True)
+    pairs = zip(names, files.content_digests(names), strict=True)
     return b"".join(digest(name, _NAME_DIGEST) + content for name, content in pairs)
 
 
@@ -148,13 +147,13 @@ def _refuse_other_files(plan: Node, saved: bytes) -> None:
                 f"The checkpoint was saved from other files ({len(entries)} then, {len(names)} "
                 f"now): {detail}."
             )
-    pairs = list(zip(names, entries, strict=True))
-    map_at_once(lambda pair: refuse_changed_file(pair[0], pair[1][_NAME_DIGEST:]), pairs)
+    for name, entry, found in zip(names, entries, files.content_digests(names), strict=True):
+        refuse_change(name, entry[_NAME_DIGEST:], found)
 
 
 def write(checkpoint: dict[str, Any], path: str | os.PathLike[str]) -> None:
     """Replaces a file in one step, so that a kill leaves the old one or the new one."""
-    with replacing(files.as_name(path)) as staged, open(staged, "wb") as file:
+    with draft_of(files.as_name(path), durable=True) as file:
         file.write(_HEADER.pack(_MAGIC, checkpoint["version"], checkpoint["checksum"]))
         file.write(checkpoint["payload"])
 

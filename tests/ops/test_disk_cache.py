@@ -123,7 +123,7 @@ def test_only_our_own_stale_files_are_removed(tmp_path):
         path.touch()
     assert run(2) == [0, 2]
     assert all(path.exists() for path in mine)
-    assert len(list(tmp_path.glob("*/manifest"))) == 2
+    assert len(list(tmp_path.glob("*/*.headrace"))) == 2
     assert list(hr.Dataset.range(5).map(_stamped).cache(tmp_path)) == other
     assert run(1) == run(1) == [0, 1]
 
@@ -185,15 +185,15 @@ def test_datasets_that_differ_only_in_a_function_keep_each_others_cache(tmp_path
 def test_damage_is_reported_and_then_mended(tmp_path, caplog):
     cached = hr.Dataset.range(1).map(_stamped).cache(tmp_path)
     list(cached)
-    (shard,) = tmp_path.glob("*/*.shard")
-    with open(shard, "r+b") as file:
+    (archive,) = tmp_path.glob("*/*.headrace")
+    with open(archive, "r+b") as file:
         file.write(b"?")
     assert ints(cached) == [hr.DataLossError]
     assert list(cached) == list(cached)
-    shard.unlink()
+    archive.unlink()
     assert _values(hr.Dataset.range(1).map(_stamped).cache(tmp_path)) == [0]
-    assert "is missing" in caplog.text
-    assert shard.exists()
+    assert "filled anew" in caplog.text
+    assert archive.exists()
 
 
 def test_removing_the_folder_clears_it(tmp_path):

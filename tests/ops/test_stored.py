@@ -2,23 +2,23 @@ import os
 import pickle
 import random
 import shutil
-import subprocess
 import tracemalloc
 from collections import OrderedDict, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
 
 import headrace as hr
-from headrace.formats.stored import archive
 
 from conformance import source
-from support import fail_at, ints, outcomes, plain, python_command, results
+from support import fail_at, ints, outcomes, plain, results
 
 Pair = namedtuple("Pair", "left right")
+FILE = "dataset.headrace"
 VERSION_1 = Path(__file__).parents[1] / "data" / "stored-v1"
 
 
@@ -50,7 +50,20 @@ TestLoad = source(lambda folder: hr.Dataset.load(VERSION_1 / "plain"))
 @pytest.mark.parametrize("name", ["plain", "gzip"])
 def test_format_version_1_stays_readable(name):
     loaded = hr.Dataset.load(VERSION_1 / name)
-    assert outcomes(loaded) == outcomes(_every_kind_of_column())
+    expected = outcomes(_every_kind_of_column())
+    assert outcomes(loaded) == outcomes(loaded[::-1])[::-1] == expected
+
+
+def _kept(folder, kind, function):
+    """What tests/data/stored-v1/kept was written by, with `str` for the function."""
+    numbers = hr.Dataset.range(9).shuffle(9, seed=0).map(function)
+    return outcomes(getattr(numbers, kind)(folder, version="1").iterator(epoch=0))
+
+
+@pytest.mark.parametrize("kind", ["cache", "snapshot"])
+def test_a_pass_that_version_1_kept_is_still_served(tmp_path, kind):
+    shutil.copytree(VERSION_1 / "kept", tmp_path / "old")
+    assert _kept(tmp_path / "old", kind, float) == _kept(tmp_path / "new", kind, str)
 
 
 LEAVES = [
@@ -90,13 +103,19 @@ def test_batches_and_specs_are_those_of_the_original(tmp_path):
 
 
 @pytest.mark.parametrize("compression", [None, "ZSTD"])
-def test_many_shards_are_read_in_any_order(tmp_path, monkeypatch, compression):
-    monkeypatch.setattr(archive, "SHARD_BYTES", 1)
-    loaded = _reloaded(hr.Dataset.range(30_000), tmp_path, compression)
-    assert len(list(tmp_path.glob("*/*.shard"))) > 3
+@pytest.mark.parametrize("scheme", ["", "memory://"])
+def test_many_blocks_are_read_in_any_order(tmp_path, scheme, compression):
+    loaded = _reloaded(hr.Dataset.range(30_000), f"{scheme}{tmp_path}", compression)
+    assert len(loaded._plan.archive.starts) > 4
     for view in lambda ds: ds, lambda ds: ds.global_shuffle(seed=0), lambda ds: ds.shard(7, 3):
         assert ints(view(loaded).batch(999)) == ints(view(hr.Dataset.range(30_000)).batch(999))
     assert pickle.loads(pickle.dumps(loaded))[-1] == 29_999
+
+
+def test_blocks_of_several_forms_are_read_in_any_order(tmp_path):
+    rows = hr.Dataset.range(20_000).map(lambda x: (np.int8(x % 9), x, str(x) if x < 9000 else [x]))
+    loaded, picks = _reloaded(rows, tmp_path), [19_999, 3, 8999, 3, 9000, 12]
+    assert outcomes(loaded[picks]) == outcomes(rows[picks])
 
 
 def test_neither_saving_nor_loading_holds_the_data(tmp_path):
@@ -111,28 +130,22 @@ def test_neither_saving_nor_loading_holds_the_data(tmp_path):
 
 def test_a_save_replaces_the_last_one_and_nothing_else(tmp_path):
     old = _reloaded(hr.Dataset.range(3), tmp_path)
-    mine = [tmp_path / "manifest", tmp_path / "headrace-save-000001" / "notes"]
-    for path in mine:
-        path.write_text("mine")
+    (tmp_path / "notes").write_text("mine")
+    sent = pickle.dumps(old)
     new = _reloaded(old.map(np.negative), tmp_path)
-    assert (ints(old), ints(new)) == ([0, 1, 2], [0, -1, -2])
-    assert [path.read_text() for path in mine] == ["mine", "mine"]
-    assert len(list(tmp_path.glob("*/*.shard"))) == 1
+    assert (ints(old), old[2], ints(new)) == ([0, 1, 2], 2, [0, -1, -2])
+    assert sorted(os.listdir(tmp_path)) == [FILE, "notes"]
+    with pytest.raises(hr.FailedPreconditionError, match="replaced since it was loaded"):
+        pickle.loads(sent)
 
 
-def test_a_failed_or_killed_save_leaves_the_last_one(tmp_path):
-    hr.Dataset.range(3).save(tmp_path)
+@pytest.mark.parametrize("scheme", ["", "memory://"])
+def test_a_failed_save_leaves_the_last_one(tmp_path, scheme):
+    hr.Dataset.range(3).save(folder := f"{scheme}{tmp_path}/new/")
     with pytest.raises(KeyError):
-        hr.Dataset.range(99).map(fail_at(90)).save(tmp_path)
-    code = """
-        import os, sys, headrace as hr
-        hr.Dataset.range(20_000).map(lambda x: x < 19_999 or os._exit(9)).save(sys.argv[1])
-    """
-    assert subprocess.run(python_command(code, tmp_path)).returncode == 9
-    assert len(os.listdir(tmp_path)) == 2
-    assert ints(hr.Dataset.load(tmp_path)) == [0, 1, 2]
-    assert ints(_reloaded(hr.Dataset.range(1), tmp_path)) == [0]
-    assert os.listdir(tmp_path) == ["headrace-save-000002"]
+        hr.Dataset.range(20_000).map(fail_at(19_999)).save(folder)
+    assert ints(hr.Dataset.load(folder)) == [0, 1, 2]
+    assert len(fsspec.open_files(folder + "*")) == 1
 
 
 def test_saves_and_loads_at_once_all_succeed(tmp_path):
@@ -146,32 +159,31 @@ def test_saves_and_loads_at_once_all_succeed(tmp_path):
 
 def test_a_damaged_block_costs_its_own_elements(tmp_path):
     hr.Dataset.range(20_000).save(tmp_path)
-    (shard,) = tmp_path.glob("*/*.shard")
-    shard.write_bytes(shard.read_bytes().replace(np.int64(19_999).tobytes(), bytes(8)))
+    path = tmp_path / FILE
+    path.write_bytes(path.read_bytes().replace(np.int64(19_999).tobytes(), bytes(8)))
     loaded = hr.Dataset.load(tmp_path)
     good = ints(loaded.ignore_errors().batch(20_000))[0]
     assert 8000 < len(good) < 20_000
     assert good == list(range(len(good)))
-    with pytest.raises(hr.DataLossError, match=r"00000\.shard is damaged: the block at byte"):
+    with pytest.raises(hr.DataLossError, match=r"block at byte \d+ of .*headrace is damaged"):
         loaded[-1]
+    assert ints(loaded[[0, -1, 1]]) == [0, hr.DataLossError, 1]
 
 
 @pytest.mark.parametrize(
-    ("name", "change", "error", "message"),
+    ("change", "error", "message"),
     [
-        ("00000.shard", lambda data: data[:-1], hr.DataLossError, "should have"),
-        ("00000.shard", None, hr.DataLossError, "is missing"),
-        ("manifest", lambda data: data[:-1] + b"?", hr.DataLossError, "damaged"),
-        ("manifest", lambda data: b"", hr.DataLossError, "damaged"),
-        ("manifest", lambda data: data[:8] + b"\2" + data[9:], hr.Error, "version 2.*Upgrade"),
+        (lambda data: data[:-1], hr.DataLossError, "cut short"),
+        (lambda data: b"", hr.DataLossError, "cut short"),
+        (lambda data: data[1:], hr.DataLossError, "should take"),
+        (lambda data: data[:-25] + b"?" + data[-24:], hr.DataLossError, "manifest"),
+        (lambda data: data[:-12] + b"\2" + data[-11:], hr.Error, "version 2.*Upgrade"),
     ],
 )
-def test_a_broken_or_newer_archive_is_refused(tmp_path, name, change, error, message):
-    shutil.copytree(VERSION_1 / "plain", tmp_path / "copy")
-    (path,) = tmp_path.rglob(name)
-    path.write_bytes(change(path.read_bytes())) if change else path.unlink()
-    with pytest.raises(error, match=message):
-        hr.Dataset.load(tmp_path / "copy")
+def test_a_broken_or_newer_archive_is_refused(tmp_path, change, error, message):
+    (tmp_path / FILE).write_bytes(change((VERSION_1 / "plain" / FILE).read_bytes()))
+    with pytest.raises(error, match=f"{FILE}.*{message}"):
+        hr.Dataset.load(tmp_path)
 
 
 def test_a_checkpoint_is_of_one_content(tmp_path):
@@ -196,8 +208,9 @@ def test_pickle_needs_consent_both_to_save_and_to_load(tmp_path):
     ("call", "message"),
     [
         (lambda ds, path: ds.load(path / "nothing"), "holds no dataset"),
+        (lambda ds, path: ds.load(f"memory://{path}"), "holds no dataset"),
         (lambda ds, path: ds.save(__file__), "is a file"),
-        (lambda ds, path: ds.save("memory://a"), "local or mounted"),
+        (lambda ds, path: ds.cache("memory://a"), "local or mounted"),
         (lambda ds, path: ds.save(path, "SNAPPY"), "GZIP"),
         (lambda ds, path: ds.save(path, shard_func=int), "Leave out `shard_func`"),
         (lambda ds, path: ds.repeat().save(path), "infinite"),
@@ -210,3 +223,10 @@ def test_a_wrong_argument_is_refused(tmp_path, call, message):
     with pytest.raises(hr.InvalidArgumentError, match=message):
         call(hr.Dataset.range(3), tmp_path)
     assert not os.listdir(tmp_path)
+
+
+if __name__ == "__main__":
+    _every_kind_of_column().save(VERSION_1 / "plain")
+    _every_kind_of_column().save(VERSION_1 / "gzip", "GZIP")
+    for kind in "cache", "snapshot":
+        _kept(VERSION_1 / "kept", kind, str)

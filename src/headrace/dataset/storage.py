@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from headrace.core import arguments
-from headrace.core.errors import InvalidArgumentError
+from headrace.core.errors import InvalidArgumentError, NotFoundError
 from headrace.core.scope import Scope
 from headrace.dataset.base import DatasetBase, wrap
 from headrace.formats import files
 from headrace.formats.compression import compression_type as checked_compression
+from headrace.formats.remote.urls import revealed
+from headrace.formats.stored.archive import FILE_NAME, Archive
 from headrace.formats.tfrecord.export import Export
 from headrace.iterator import Iterator
 from headrace.ops import stored
@@ -25,21 +27,25 @@ if TYPE_CHECKING:
     from headrace.dataset import Dataset
 
 
-def _folder(path: Any) -> Path:
-    name = files.as_name(path)
-    if not name or ("://" in name and not name.startswith("file://")):
-        raise InvalidArgumentError(
-            "A dataset on disk is memory-mapped, so it needs the path of a local or mounted "
-            "folder. `to_tfrecord` can write to a URL."
-        )
-    folder = Path(files.locate(name)[1])
-    if folder.is_file():
+def _local_folder(name: str) -> Path | None:
+    """None for a URL."""
+    if not name:
+        raise InvalidArgumentError("A dataset on disk needs a folder, but the path is empty.")
+    path = files.local_path(name)
+    if path is not None and os.path.isfile(path):
         raise InvalidArgumentError(f"{name} is a file, but a dataset on disk needs a folder.")
-    return folder
+    return None if path is None else Path(path).absolute()
+
+
+def _archive_in(name: str) -> str:
+    if folder := _local_folder(name):
+        return str(folder / FILE_NAME)
+    path, mark, query = revealed(name).partition("?")
+    return files.as_name(f"{path.removesuffix('/')}/{FILE_NAME}{mark}{query}")
 
 
 def _compression(value: Any) -> str:
-    """By default there is none, since it would stand in the way of a memory map."""
+    """By default there is none, since it would slow random access down."""
     return "" if value in ("AUTO", "NONE") else checked_compression(value) or ""
 
 
@@ -107,7 +113,11 @@ class StorageMethods(DatasetBase):
         if not isinstance(version, str | None):
             raise InvalidArgumentError(f"`version` must be a string, not {version!r}.")
         refuse_endless(self._plan, kind.kind)
-        folder, method = _folder(path), _compression(compression)
+        folder, method = _local_folder(files.as_name(path)), _compression(compression)
+        if folder is None:
+            raise InvalidArgumentError(
+                f"`{kind.kind}` needs a local or mounted folder. `save` and `load` take a URL."
+            )
         pickles = arguments.flag("allow_pickle", allow_pickle)
         return wrap(kind(self._plan, DiskStore(), folder, method, version, pickles, name=name))
 
@@ -119,7 +129,7 @@ class StorageMethods(DatasetBase):
         *,
         allow_pickle: bool = False,
     ) -> None:
-        """Writes the elements to the folder `path`. An earlier save there is replaced in one step.
+        """Writes the elements to a folder or URL. An earlier save there is replaced in one step.
 
         >>> hr.Dataset.from_list(["a", "b", "c"]).save(tmp_path)
         >>> list(hr.Dataset.load(tmp_path))
@@ -128,7 +138,8 @@ class StorageMethods(DatasetBase):
         _refuse_shard_functions(shard_func)
         refuse_endless(self._plan, "save")
         pickles = arguments.flag("allow_pickle", allow_pickle)
-        node = stored.Save(self._plan, _folder(path), _compression(compression), pickles)
+        target, method = _archive_in(files.as_name(path)), _compression(compression)
+        node = stored.Save(self._plan, target, method, pickles)
         with closing(open_rewritten(self._plan, Scope.start(self._plan, epoch=None))) as stage:
             stored.save(node, stage)
 
@@ -142,7 +153,7 @@ class StorageMethods(DatasetBase):
         *,
         allow_pickle: bool = False,
     ) -> Dataset:
-        """Maps what `save` wrote into memory, as a dataset with random access.
+        """What `save` wrote to a folder or URL, as a dataset with random access.
 
         `element_spec` is checked as by `ensure_spec`. The compression is recognized.
 
@@ -153,7 +164,11 @@ class StorageMethods(DatasetBase):
         """
         _refuse_shard_functions(reader_func)
         _compression(compression)
-        archive = stored.latest(_folder(path), arguments.flag("allow_pickle", allow_pickle))
+        folder, pickles = files.as_name(path), arguments.flag("allow_pickle", allow_pickle)
+        try:
+            archive = Archive(_archive_in(folder), pickles)
+        except FileNotFoundError:
+            raise NotFoundError(f"{folder} holds no dataset that `save` has completed.") from None
         loaded = wrap(stored.Load(archive, name=name))
         return loaded if element_spec is None else loaded.ensure_spec(element_spec)
 

@@ -5,20 +5,19 @@ import os
 import platform
 import re
 import shutil
-import sys
-import tempfile
 import time
 import weakref
 import zlib
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from headrace.formats import files
-from headrace.formats.remote.store import retried
+from headrace.formats.drafts import sync
+from headrace.formats.globbing import UNFINISHED
 
-_NAME = re.compile(r"\.headrace-([0-9a-f]{8})-[0-9a-f]{16}\.partial")
+_NAME = re.compile(re.escape(UNFINISHED) + r"(?:([0-9a-f]{8})-)?[0-9a-f]{16}\.partial")
+"""With a host it is a folder of this module, and without one the file of a draft."""
+
 _LOCK = "lock"
 _ABANDONED_SECONDS = 7 * 24 * 3600
 
@@ -28,8 +27,8 @@ class Staging:
 
     def __init__(self, parent: Path) -> None:
         parent.mkdir(parents=True, exist_ok=True)
-        _sweep(parent)
-        root = parent / f".headrace-{_host()}-{os.urandom(8).hex()}.partial"
+        sweep(parent)
+        root = parent / f"{UNFINISHED}{_host()}-{os.urandom(8).hex()}.partial"
         self.folder = root / "files"
         self.folder.mkdir(parents=True)
         lock = open(root / "claim", "wb")  # noqa: SIM115
@@ -54,45 +53,6 @@ class Staging:
         return True
 
 
-@contextmanager
-def replacing(name: str) -> Iterator[Path]:
-    """Gives a local path to write, which then takes the place of a file or URL in one step."""
-    local = files.local_path(name)
-    target = None if local is None else Path(os.path.realpath(local))
-    with closing(Staging(target.parent if target else Path(tempfile.gettempdir()))) as staging:
-        yield (staged := staging.folder / "file")
-        if target:
-            sync(staged)
-            os.replace(staged, target)
-            sync(target.parent)
-        else:
-            _upload(staged, name)
-
-
-def _upload(source: Path, name: str) -> None:
-    def attempt() -> Iterator[None]:
-        system, path = files.locate(name)
-        system.makedirs(path.rpartition("/")[0], exist_ok=True)
-        if system.async_impl:  # An object store shows an upload only once it is whole.
-            system.put_file(str(source), path)
-        else:
-            system.put_file(str(source), partial := f"{path}.{os.urandom(8).hex()}.partial")
-            system.mv(partial, path)
-        yield
-
-    list(retried(name, attempt))
-
-
-def sync(path: Path) -> None:
-    """Waits until a file, or a folder's list of names, would survive a power cut."""
-    if sys.platform != "win32":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
 def _host() -> str:
     return f"{zlib.crc32(platform.node().encode()):08x}"
 
@@ -113,14 +73,15 @@ def _remove(root: Path, lock: BinaryIO, process: int) -> None:
         shutil.rmtree(root, ignore_errors=True)
 
 
-def _sweep(parent: Path) -> None:
+def sweep(parent: Path) -> None:
+    """Removes what killed writers have left."""
     for name in os.listdir(parent):
         with suppress(OSError):
             if (match := _NAME.fullmatch(name)) and _is_abandoned(parent / name, match[1]):
-                shutil.rmtree(parent / name)
+                (shutil.rmtree if match[1] else os.remove)(parent / name)
 
 
-def _is_abandoned(root: Path, host: str) -> bool:
+def _is_abandoned(root: Path, host: str | None) -> bool:
     """Not every shared file system shows a lock to other machines, so theirs go by age."""
     if host == _host() and (root / _LOCK).exists():
         with open(root / _LOCK, "r+b") as lock:

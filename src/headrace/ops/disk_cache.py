@@ -3,27 +3,32 @@
 An archive is named after the plan's shape and its provenance, so a stale one is never looked at.
 """
 
+import errno
 import gc
 import logging
 import os
 import weakref
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from headrace.core.chunks import Chunk
+from headrace.core.codec import Encoder
 from headrace.core.errors import DataLossError, FailedPreconditionError
 from headrace.core.fingerprint import digest
 from headrace.core.node import frozen
 from headrace.core.run import Run
 from headrace.core.stage import Context, Stage, State
-from headrace.formats.stored.archive import VERSION, Archive, ArchiveWriter, remove
+from headrace.formats.staging import Staging
+from headrace.formats.stored.archive import FILE_NAME, VERSION, Archive, ArchiveWriter
 from headrace.ops.cache import Cache, CacheCursor, Collector, Filled, Store
 from headrace.ops.provenance import has_effect, provenance, source_files, state_of_files
 from headrace.ops.stored import Load
 
 _log = logging.getLogger("headrace")
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 _values_before: dict[bytes, bytes] = {}
 """Leads from values that a pass changed itself, such as a count or a memo, to what they were."""
@@ -57,6 +62,27 @@ def _is_in_use(path: Path, since: int) -> bool:
     )
 
 
+def _remove(folder: Path) -> None:
+    """Removes an archive, but no other file that someone has put in its folder."""
+    with suppress(OSError):
+        (folder / FILE_NAME).unlink(missing_ok=True)
+        folder.rmdir()
+
+
+class _Writer(ArchiveWriter):
+    """Writes into `staging`, from where the cursor publishes the archive."""
+
+    def __init__(self, node: "DiskCache") -> None:
+        self.staging = Staging(node.folder)
+        self.file = open(self.staging.folder / FILE_NAME, "wb")  # noqa: SIM115
+        super().__init__(self.file, node.compression, Encoder(node.allow_pickle, node))
+
+    def close(self) -> None:
+        with suppress(OSError):  # What is still buffered is no longer wanted.
+            self.file.close()
+        self.staging.close()
+
+
 @frozen
 class DiskCache(Cache):
     store: DiskStore
@@ -84,11 +110,11 @@ class _Contents(Load):
 
     def on_damage(self) -> None:
         """The next iteration then fills the cache anew."""
-        remove(self.archive.folder)
+        _remove(Path(self.archive.name).parent)
 
 
 class _DiskCacheCursor(CacheCursor[DiskCache]):
-    _writer: ArchiveWriter | None = None
+    _writer: _Writer | None = None
     _entry: _Entry
     _changes_itself: bool | None = None
 
@@ -136,10 +162,10 @@ class _DiskCacheCursor(CacheCursor[DiskCache]):
         """Serves an archive, unless a checkpoint has asked for the order of another pass."""
         store = self.node.store
         try:
-            archive = Archive(path, self.node.allow_pickle)
-        except DataLossError as error:
+            archive = Archive(str(path / FILE_NAME), self.node.allow_pickle)
+        except (DataLossError, FileNotFoundError) as error:
             _log.warning("Stage %s is filled anew: %s", self.node, error)
-            remove(path)
+            _remove(path)
             return
         if store.filled is None or store.filled.origin == archive.notes["origin"]:
             store.filled = Filled(archive.notes["origin"], _Contents(archive, site=self.node.site))
@@ -155,18 +181,30 @@ class _DiskCacheCursor(CacheCursor[DiskCache]):
         assert node.store.entry
         self._entry = node.store.entry
         _log.info("Stage %s is writing %s.", node, self._entry.path)
-        self._writer = ArchiveWriter(node.folder, node.compression, node.allow_pickle, node)
+        with self._unless_full():
+            self._writer = _Writer(node)
         return Collector(source, self._write)
 
     def _write(self, piece: Chunk) -> None:
         if self._writer and piece.failures:
             self._give_up("an element failed. To leave those out, put `ignore_errors` before it")
         if self._writer:
-            self._writer.add(piece)
+            with self._unless_full():
+                self._writer.add(piece)
+
+    @contextmanager
+    def _unless_full(self) -> Iterator[None]:
+        """The elements are good all the same, so a full disk does not stop them."""
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in _NO_ROOM:
+                raise
+            self._give_up(f"{self.node.folder} has no room for it ({error.strerror})")
 
     def _give_up(self, reason: str) -> None:
         _log.warning("Stage %s will not keep this pass, since %s.", self.node, reason)
-        self.close(0)
+        self._drop_writer()
 
     def _complete(self) -> None:
         if self._collector:
@@ -182,24 +220,25 @@ class _DiskCacheCursor(CacheCursor[DiskCache]):
                 )
         writer, self._writer, self._collector = self._writer, None, None
         if writer:
-            with closing(writer.staging):
+            with closing(writer), self._unless_full():
                 self._publish(writer)
         self._refresh()
         super()._complete()
 
-    def _publish(self, writer: ArchiveWriter) -> None:
+    def _publish(self, writer: _Writer) -> None:
         """Of passes that run side by side, in any process, the first to end is the one kept."""
         path, store = self._entry.path, self.node.store
         writer.finish(origin=self._origin)
+        writer.file.close()
         if not writer.staging.publish(path):
             self._refresh()
             if store.entry == self._entry and store.filled == (self._origin, None):
-                self._adopt(writer.staging.folder)  # Its maps outlast its files.
+                self._adopt(writer.staging.folder)  # Its map outlasts its file.
         elif self.node.replaces_stale:
             for other in path.parent.glob(path.name[:-32] + "[0-9a-f]" * 32):
                 with suppress(OSError):
                     if other != path and not _is_in_use(other, writer.staging.began):
-                        remove(other)
+                        _remove(other)
 
     def _place_in(self, contents: Stage) -> State:
         checksum = contents.node.arguments()["checksum"] if self._unordered() else None
@@ -219,6 +258,10 @@ class _DiskCacheCursor(CacheCursor[DiskCache]):
         super().restore(state)
 
     def close(self, deadline: float) -> None:
+        self._collector = None  # It refers back to this cursor.
+        self._drop_writer()
+
+    def _drop_writer(self) -> None:
         writer, self._writer = self._writer, None
         if writer:
-            writer.staging.close()
+            writer.close()

@@ -1,28 +1,29 @@
-"""`save` and `load`. Each save is a numbered archive in the folder, and the highest one counts."""
+"""`save` and `load`."""
 
-import os
-import re
-from collections.abc import Callable
-from contextlib import closing, suppress
-from functools import partial
+import posixpath
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from headrace.core.chunks import EMPTY, Chunk, Failure, concat, with_failures
-from headrace.core.errors import DataLossError, NotFoundError
+from headrace.core.chunks import EMPTY, Chunk, concat, with_failures
+from headrace.core.codec import Encoder
+from headrace.core.errors import DataLossError, Error
 from headrace.core.meter import REQUEST_ELEMENTS
 from headrace.core.node import Node, Observe, Unary, frozen
 from headrace.core.stage import Context, IndexedCursor, Positions, Stage
-from headrace.formats.stored.archive import Archive, ArchiveWriter, remove
-from headrace.formats.stored.columns import Column
+from headrace.formats import files
+from headrace.formats.drafts import draft_of
+from headrace.formats.staging import sweep
+from headrace.formats.stored.archive import Archive, ArchiveWriter, Block
 from headrace.ops.cache import Collector
-from headrace.ops.merging import Slots, merged, take_views
+from headrace.ops.merging import Slots, merged
 from headrace.ops.sources import Source
+from headrace.runtime.threads import Task
 
-_SAVE = "headrace-save-{:06}"
-_SAVE_PATTERN = re.compile(r"headrace-save-(\d{6,})")
+_KEPT_BLOCKS = 32
 
 
 @frozen
@@ -38,7 +39,7 @@ class Load(Source):
     @property
     def silent(self) -> bool:
         """A `shuffle` picks single elements from a silent input, each at the cost of its block."""
-        return self.internal or not self.archive.compression
+        return self.internal or self.archive.plain
 
     def spec(self, observe: Observe) -> Any:
         specs = self.archive.notes.get("specs")
@@ -59,7 +60,13 @@ class _LoadCursor(IndexedCursor[Load]):
         super().__init__(node, context)
         self._archive = node.archive
         self._starts = node.archive.starts
-        self._current: tuple[int, Column] | None = None
+        self._kept = lru_cache(_KEPT_BLOCKS)(node.archive.read)
+        self._current: tuple[int, Block] | None = None
+        self._coming: tuple[int, Task[Block]] | None = None
+
+    def pull(self, count: int) -> Chunk:
+        # Nobody can tell if it runs ahead, even where it does not count as silent.
+        return super().pull(count if self.node.silent else self.context.meter.request_limit)
 
     def read(self, start: int, stop: int) -> Chunk:
         first, last = self._starts.searchsorted([start, stop - 1], side="right").tolist()
@@ -67,56 +74,54 @@ class _LoadCursor(IndexedCursor[Load]):
 
     def _run(self, number: int, start: int, stop: int) -> Chunk:
         base, end = self._starts[number : number + 2].tolist()
-        start, stop = max(start, base) - base, min(stop, end) - base
-        return self._picked(
-            self._in_order, number, lambda raw: raw.slice(start, stop), stop - start
-        )
+        start, stop = max(start, base), min(stop, end)
+        pick = methodcaller("slice", start - base, stop - base)
+        return self._picked(partial(self._in_order, number), pick, range(start, stop))
 
-    def _in_order(self, number: int) -> Column:
+    def _in_order(self, number: int) -> Block:
         if self._current is None or self._current[0] != number:
-            self._current = number, self._archive.read(number)
+            coming, self._coming = self._coming, None
+            if coming and coming[0] == number:
+                self._current = number, coming[1].result()
+            else:
+                self._current = number, self._archive.read(number)
+            if number + 2 < len(self._starts):
+                self._coming = number + 1, Task(partial(self._archive.read, number + 1))
         return self._current[1]
 
     def gather(self, positions: Positions) -> Chunk:
-        signed = positions.view(np.int64)
+        signed = positions.view("int64")
         numbers = self._starts.searchsorted(signed, side="right") - 1
         indices = signed - self._starts[numbers]
 
-        def fetch(number: int, slots: Slots) -> Chunk:
-            pick = partial(take_views, indices=indices[slots])
-            return self._picked(self._archive.revisit, number, pick, len(slots))
+        def of_form(_: int, slots: Slots) -> Chunk:
+            return self._archive.gather(numbers[slots], indices[slots])
 
-        return merged(numbers, fetch)
+        def of_block(number: int, slots: Slots) -> Chunk:
+            pick = methodcaller("take", indices[slots])
+            return self._picked(partial(self._kept, number), pick, signed[slots].tolist())
+
+        if self._archive.plain and not self._archive.changed:
+            with suppress(Error):  # Block by block, damage costs only the elements that it hits.
+                return merged(self._archive.forms[numbers], of_form)
+        return merged(numbers, of_block)
 
     def _picked(
-        self, read: Callable[[int], Column], number: int, pick: Callable[[Chunk], Chunk], count: int
+        self, read: Callable[[], Block], pick: Callable[[Chunk], Chunk], positions: Sequence[int]
     ) -> Chunk:
         try:
-            raw, finish = read(number)
-        except DataLossError as error:
-            self.node.on_damage()
-            lost = {
-                slot: Failure(DataLossError(*error.args), from_reader=True) for slot in range(count)
-            }
-            return with_failures(EMPTY, lost)
-        return finish(pick(raw))
+            form, leaves = read()
+            return self._archive.elements(form, list(map(pick, leaves)), len(positions))
+        except Error as error:
+            if isinstance(error, DataLossError):
+                self.node.on_damage()
+            fail = partial(self.context.failure, from_reader=True)
+            lost = [fail(type(error)(*error.args), position) for position in positions]
+            return with_failures(EMPTY, dict(enumerate(lost)))
 
-
-def _saves(folder: Path) -> list[int]:
-    with suppress(FileNotFoundError):
-        matches = map(_SAVE_PATTERN.fullmatch, os.listdir(folder))
-        return sorted(int(match[1]) for match in matches if match)
-    return []
-
-
-def latest(folder: Path, allow_pickle: bool) -> Archive:
-    while numbers := _saves(folder):
-        try:
-            return Archive(folder / _SAVE.format(numbers[-1]), allow_pickle)
-        except DataLossError:
-            if _saves(folder)[-1:] == numbers[-1:]:  # Otherwise a new save has just replaced it.
-                raise
-    raise NotFoundError(f"{folder} holds no dataset that `save` has completed.")
+    def close(self, deadline: float) -> None:
+        if self._coming:
+            self._coming[1].wait(deadline)
 
 
 @frozen
@@ -125,15 +130,16 @@ class Save(Unary):
 
     kind = "save"
 
-    folder: Path
+    file: str
     compression: str
     allow_pickle: bool
 
 
 def save(node: Save, stage: Stage) -> None:
     """Writes what `stage`, the open input, gives."""
-    writer = ArchiveWriter(node.folder, node.compression, node.allow_pickle, node)
-    with closing(writer.staging):
+    _prepare_folder_of(node.file)
+    with draft_of(node.file, durable=True) as file:
+        writer = ArchiveWriter(file, node.compression, Encoder(node.allow_pickle, node))
         collector = Collector(stage, writer.add)
         while (chunk := stage.pull(REQUEST_ELEMENTS)).length:
             for failure in chunk.failures.values():
@@ -141,12 +147,14 @@ def save(node: Save, stage: Stage) -> None:
             collector.add(chunk)
         collector.flush()
         writer.finish(specs=_known_specs(node.input))
-        while not writer.staging.publish(
-            node.folder / _SAVE.format(max(_saves(node.folder), default=0) + 1)
-        ):
-            pass
-    for number in _saves(node.folder)[:-1]:
-        remove(node.folder / _SAVE.format(number))
+
+
+def _prepare_folder_of(name: str) -> None:
+    system, path = files.locate(name)
+    if not system.async_impl:  # An object store has none, and would make a bucket.
+        system.makedirs(posixpath.dirname(path), exist_ok=True)
+    if files.is_local(name):
+        sweep(Path(path).parent)
 
 
 class _Unknown(Exception):

@@ -1,165 +1,187 @@
-"""An archive is a folder of shards, which hold blocks of elements, and a manifest of those."""
+"""An archive is one file: blocks of elements, then a manifest of those, and then a footer."""
 
-import os
-import re
 import struct
-from contextlib import suppress
 from itertools import accumulate
-from pathlib import Path
-from typing import Any, NamedTuple
+from operator import index
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from isal.isal_zlib import crc32
-from numpy.typing import NDArray
 
+from headrace.core import codec
 from headrace.core.chunks import Chunk
-from headrace.core.codec import Encoder, decode
 from headrace.core.errors import DataLossError, FailedPreconditionError
-from headrace.formats import compression as codecs
-from headrace.formats.files import size_of
-from headrace.formats.mapping import mapped
-from headrace.formats.staging import Staging
-from headrace.formats.stored.columns import ALIGNMENT, BlockEncoder, Column, decode_block
+from headrace.formats import compression as methods
+from headrace.formats import files
+from headrace.formats.reader import Numbers
+from headrace.formats.stored.columns import BlockEncoder, Bytes, Form
+from headrace.formats.stored.media import Local, Remote
 
 VERSION = 1
-SHARD_BYTES = 256 * 1024 * 1024
+FILE_NAME = "dataset.headrace"
+MAX_BLOCK_ELEMENTS = 2**20
 
-_DECOMPRESSED_BLOCKS = 8
 _MAGIC = b"HRSTORE\0"
-_HEADER = struct.Struct("<8sII")  # Magic, version, and the checksum of the rest.
-_MANIFEST = "manifest"
-_SHARD = "{:05}.shard"
-_OWN_FILE = re.compile(rf"\d{{5,}}\.shard|{_MANIFEST}")
+_FOOTER = struct.Struct("<QII8s")  # The manifest's size and checksum, the version, the magic.
 
 
-class Block(NamedTuple):
-    shard: int
-    offset: int
+class _Entry(NamedTuple):
+    """What the manifest says of a block."""
+
     size: int
+    decompressed_size: int
     checksum: int
     elements: int
-    description: int
-    """Its offset in the block, once that is decompressed."""
+    form: int
 
 
 class ArchiveWriter:
-    """Writes into `staging`, which the caller publishes after `finish`, and closes."""
-
-    def __init__(self, parent: Path, compression: str, allow_pickle: bool, owner: object) -> None:
-        self.staging = Staging(parent)
-        self._compression = compression
-        self._encoder = Encoder(allow_pickle, owner)
-        self._blocks: list[Block] = []
-        self._sizes: list[int] = []
+    def __init__(self, file: BinaryIO, compression: str, encoder: codec.Encoder) -> None:
+        self._file, self._compression, self._encoder = file, compression, encoder
+        self._entries: list[_Entry] = []
+        self._forms: dict[bytes, int] = {}
 
     def add(self, chunk: Chunk) -> None:
         """Writes one block, of one or more elements and no failures."""
-        buffers, description = BlockEncoder(self._encoder).encode(chunk)
+        block = BlockEncoder(chunk, self._encoder)
+        buffers, checksum = block.buffers, 0
         if self._compression:
-            compressor = codecs.Compressor(self._compression)
+            compressor = methods.Compressor(self._compression)
             buffers = [compressor.compress(b"".join(buffers)), compressor.finish()]
-        buffers.append(bytes(-(size := sum(map(len, buffers))) % ALIGNMENT))
-        if not self._sizes or self._sizes[-1] >= SHARD_BYTES:
-            self._sizes.append(0)
-        shard, checksum = len(self._sizes) - 1, 0
-        for buffer in buffers[:-1]:
+        for buffer in buffers:
             checksum = crc32(buffer, checksum)
-        with open(self.staging.folder / _SHARD.format(shard), "ab") as file:
-            file.writelines(buffers)
-        block = Block(shard, self._sizes[shard], size, checksum, chunk.length, description)
-        self._blocks.append(block)
-        self._sizes[shard] += size + len(buffers[-1])
+        self._file.writelines(buffers)
+        sizes = sum(map(len, buffers)), sum(map(len, block.buffers))
+        form = self._forms.setdefault(block.form, len(self._forms))
+        self._entries.append(_Entry(*sizes, checksum, chunk.length, form))
 
     def finish(self, **notes: Any) -> None:
         import msgpack
 
-        content = {
-            "notes": self._encoder.encode(notes),
-            "pickled": self._encoder.has_pickled,
-            "compression": self._compression,
-            "shards": self._sizes,
-            "blocks": self._blocks,
-        }
-        payload = msgpack.packb(content)
-        header = _HEADER.pack(_MAGIC, VERSION, crc32(payload))
-        (self.staging.folder / _MANIFEST).write_bytes(header + payload)
+        manifest = msgpack.packb(
+            {
+                "notes": self._encoder.encode(notes),
+                "pickled": self._encoder.has_pickled,
+                "compression": self._compression,
+                "forms": list(self._forms),
+                "blocks": self._entries,
+            }
+        )
+        self._file.write(manifest + _FOOTER.pack(len(manifest), crc32(manifest), VERSION, _MAGIC))
+
+
+class Block(NamedTuple):
+    """One that has been verified."""
+
+    form: Form
+    leaves: list[Chunk]
 
 
 class Archive:
-    """It maps every shard at once, and so stays readable if its files are removed or replaced."""
+    """Threads may share it. Its methods raise a `DataLossError` for damage of any kind."""
 
-    def __init__(self, folder: Path, allow_pickle: bool) -> None:
-        self.folder = folder
-        self._allow_pickle = allow_pickle
-        try:
-            self.checksum, content = _manifest(folder / _MANIFEST)
-            self._shards = [self._map(*shard) for shard in enumerate(content["shards"])]
-        except FileNotFoundError as error:
-            raise DataLossError(f"{error.filename} is missing.") from None
-        if content["pickled"] and not allow_pickle:
-            raise FailedPreconditionError(
-                f"{folder} holds pickled objects, and loading them can run any code. "
-                "Pass `allow_pickle=True` if you trust it."
-            )
-        self.notes: dict[str, Any] = decode(content["notes"], allow_pickle)
-        self.compression: str = content["compression"]
-        self._blocks = list(map(Block._make, content["blocks"]))
-        self.starts = np.array([0, *accumulate(block.elements for block in self._blocks)])
-        """The position at which each block starts, and then the number of elements."""
+    def __init__(self, name: str, allow_pickle: bool) -> None:
+        self.name, self._allow_pickle = name, allow_pickle
+        path = files.local_path(name)
+        self._medium = Remote(name) if path is None else Local(path)
+        with codec.reading(name):
+            self._adopt(*self._manifest())
+        self.plain = path is not None and not self._compression
+        """Whether `gather` can read an element without the rest of its block."""
 
-        self._opened: dict[int, Column] = {}
+        self.changed = False
+        """Whether the file was written to, after which only a checksum can vouch for a block."""
+
+        self._leaf_starts: dict[int, Numbers] = {}  # Of the blocks that have been verified.
 
     def __reduce__(self) -> Any:
-        return Archive, (self.folder, self._allow_pickle)
+        return _reopened, (self.name, self._allow_pickle, self.checksum)
 
-    def _map(self, number: int, expected: int) -> NDArray[np.uint8]:
-        with open(self.folder / _SHARD.format(number), "rb") as file:
-            if (size := size_of(file)) != expected:
-                raise DataLossError(f"{file.name} has {size} bytes, but should have {expected}.")
-            return mapped(file, size)
+    def _manifest(self) -> tuple[Any, int]:
+        """Also gives the number of bytes before it."""
+        end = self._medium.size - _FOOTER.size
+        footer = self._medium.read(end, end + _FOOTER.size).tobytes() if end >= 0 else b""
+        if not footer.endswith(_MAGIC):
+            raise DataLossError(f"{self.name} is cut short, or is not a saved dataset.")
+        size, self.checksum, version, _ = _FOOTER.unpack(footer)
+        if version != VERSION:
+            raise codec.newer_version(self.name, version, VERSION)
+        if size > end or crc32(data := self._medium.read(end - size, end).data) != self.checksum:
+            raise DataLossError(f"{self.name} is damaged: its manifest has a wrong checksum.")
+        return codec.unpacked(data), end - size
 
-    def read(self, number: int) -> Column:
-        """Verifies a block, and opens it."""
-        block = self._blocks[number]
-        data = self._shards[block.shard][block.offset : block.offset + block.size]
-        if crc32(data.data) != block.checksum:
-            raise DataLossError(
-                f"{self.folder / _SHARD.format(block.shard)} is damaged: the block at byte "
-                f"{block.offset}, of {block.elements} elements, has a wrong checksum."
-            )
-        if self.compression:
-            whole = codecs.codec(self.compression).decompressor().decompress(data.data)
-            data = np.frombuffer(whole, np.uint8)
-        return decode_block(data, block.description, block.elements, self._allow_pickle)
+    def _adopt(self, manifest: Any, size: int) -> None:
+        if manifest["pickled"] and not self._allow_pickle:
+            raise codec.pickle_refusal(self.name)
+        self.notes: dict[str, Any] = {**codec.decode(manifest["notes"], self._allow_pickle)}
+        self._compression = methods.compression_type(manifest["compression"])
+        self._forms = [Form(form, self._allow_pickle) for form in manifest["forms"]]
+        entries = self._entries = [_Entry(*map(index, entry)) for entry in manifest["blocks"]]
+        for entry in entries:
+            if min(entry) < 0 or entry.form >= len(self._forms):
+                raise ValueError(f"{entry} is no block")
+            if not 0 < entry.elements <= MAX_BLOCK_ELEMENTS:
+                raise ValueError(f"a block must have 1 to {MAX_BLOCK_ELEMENTS} elements")
+        self._offsets = [0, *accumulate(entry.size for entry in entries)]
+        if self._offsets[-1] != size:
+            raise ValueError(f"its blocks should take {self._offsets[-1]} bytes, not {size}")
+        self.starts = np.array([0, *accumulate(entry.elements for entry in entries)])
+        """The position at which each block starts, and then the number of elements."""
 
-    def revisit(self, number: int) -> Column:
-        """As `read`, for random access. Blocks stay open, but few of those that take memory."""
-        if (column := self._opened.get(number)) is None:
-            if self.compression and len(self._opened) >= _DECOMPRESSED_BLOCKS:
-                self._opened = {}
-            column = self._opened[number] = self.read(number)
-        return column
+        self.forms = np.array([entry.form for entry in entries])
+        """The number of each block's form."""
+
+    def read(self, number: int) -> Block:
+        """The elements of the block belong to the caller."""
+        entry, (start, stop) = self._entries[number], self._offsets[number : number + 2]
+        with codec.reading(subject := f"The block at byte {start} of {self.name}"):
+            try:
+                data = self._medium.read(start, stop)
+            except DataLossError as error:
+                raise DataLossError(f"{subject} is lost: {error}.") from None
+            if crc32(data.data) != entry.checksum:
+                raise ValueError("its checksum is wrong")
+            if self._compression:
+                data = _decompressed(data, self._compression, entry.decompressed_size)
+            leaves, starts = self._forms[entry.form].open(data, entry.elements)
+        self._leaf_starts[number] = starts + start
+        return Block(self._forms[entry.form], leaves)
+
+    def elements(self, form: Form, leaves: list[Chunk], count: int) -> Chunk:
+        with codec.reading(self.name):
+            return form.elements(leaves, count)
+
+    def gather(self, numbers: Numbers, indices: Numbers) -> Chunk:
+        """Reads just the elements at these indices in these blocks, which are of one form."""
+        distinct, slots = np.unique(numbers, return_inverse=True)
+        starts = np.array(list(map(self._verified, distinct.tolist())))[slots]
+        counts = self.starts[numbers + 1] - self.starts[numbers]
+        form = self._forms[self.forms[numbers[0]]]
+        return self.elements(form, form.gather(self._copy, starts, counts, indices), len(indices))
+
+    def _verified(self, number: int) -> Numbers:
+        if number not in self._leaf_starts:
+            self.read(number)
+        return self._leaf_starts[number]
+
+    def _copy(self, starts: Numbers, lengths: Numbers) -> Bytes:
+        assert isinstance(self._medium, Local)
+        data = self._medium.gather(starts, lengths)
+        if self._medium.was_written_to():
+            self.changed = True
+            raise DataLossError(f"{self.name} has changed.")
+        return data
 
 
-def _manifest(path: Path) -> tuple[int, Any]:
-    import msgpack
-
-    data = path.read_bytes()
-    magic, version, checksum = _HEADER.unpack_from(data.ljust(_HEADER.size, b"\xff"))
-    payload = data[_HEADER.size :]
-    if magic != _MAGIC or not payload or crc32(payload) != checksum:
-        raise DataLossError(f"{path} is damaged, or is not the manifest of a dataset.")
-    if version != VERSION:
-        raise FailedPreconditionError(
-            f"{path} has format version {version}, but this Headrace reads up to version "
-            f"{VERSION}. Upgrade Headrace."
-        )
-    return checksum, msgpack.unpackb(payload)
+def _decompressed(data: Bytes, compression: str, size: int) -> Bytes:
+    method = methods.codec(compression)
+    try:
+        return np.frombuffer(method.decompressor().decompress(data.data, size), np.uint8)
+    except method.error as error:
+        raise ValueError(error) from None
 
 
-def remove(folder: Path) -> None:
-    """Removes an archive, but no other file that someone has put in its folder."""
-    with suppress(OSError):
-        for name in filter(_OWN_FILE.fullmatch, os.listdir(folder)):
-            (folder / name).unlink(missing_ok=True)
-        folder.rmdir()
+def _reopened(name: str, allow_pickle: bool, checksum: int) -> Archive:
+    if (archive := Archive(name, allow_pickle)).checksum != checksum:
+        raise FailedPreconditionError(f"{name} has been replaced since it was loaded.")
+    return archive
