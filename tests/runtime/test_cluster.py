@@ -128,6 +128,33 @@ class TestReadingInWorkers:
         arrange = list if deterministic else sorted
         assert arrange(found) == arrange(r[:9].hex() for r in records.iterator(epoch=1))
 
+    def test_parsing_moves_with_the_reading(self, tmp_path, trainer_reads):
+        examples = [hr.io.encode_example({"n": n, "padding": b"x" * 999}) for n in range(30)]
+        path = write_records(tmp_path / "examples", examples)
+        features = {"n": hr.io.FixedLenFeature([], np.int64)}
+
+        def build(executor):
+            parsed = hr.TFRecordDataset(path).global_shuffle(seed=0).parse_example(features)
+            own = parsed.repeat(2).distribute(2, 1)
+            return own.random_map(lambda e, rng: e["n"] + rng.random(), 0, executor=executor)
+
+        with build("ray").repeat(2).iterator(epoch=3) as iterator:
+            found = list(iterator)
+            counts = {stage.name: stage.elements for stage in iterator.profile().stages}
+        assert not trainer_reads
+        assert found == list(build("thread").repeat(2).iterator(epoch=3))
+        assert counts["parse_example"] == counts["global_shuffle"] == 60
+
+    def test_the_workers_read_a_folder_of_images(self, tmp_path, monkeypatch):
+        for number in range(6):
+            (folder := tmp_path / str(number % 2)).mkdir(exist_ok=True)
+            (folder / f"{number}.jpg").write_bytes(b"x" * number)
+        images = hr.ImageFolderDataset(tmp_path).global_shuffle(seed=0).repeat(2)
+        expected = ints(images.map(lambda data, label: (len(data), label)).iterator(epoch=0))
+        monkeypatch.delattr("headrace.formats.images.folder.Folder.__getitem__")
+        found = on_ray(images, lambda data, label: (len(data), label)).iterator(epoch=0)
+        assert ints(found) == expected
+
     def test_the_trainer_reads_what_workers_cannot(self, records, tmp_path, monkeypatch):
         expected = list(records.iterator(epoch=0))
         # The files are gone for the workers, as on a node that does not mount them.

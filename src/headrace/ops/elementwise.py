@@ -17,8 +17,13 @@ from headrace.core.scope import Scope
 from headrace.core.seeds import Key, Randomness, counters
 from headrace.core.stage import Context, Positions, Stage
 from headrace.ops.detached import StandIn, program_of
-from headrace.ops.indexed import IndexedFiles
-from headrace.ops.remote_reading import OutOfReach, RemoteReader, read_here, split_off_reader
+from headrace.ops.remote_reading import (
+    Numbers,
+    OutOfReach,
+    RemoteReader,
+    can_move_to_workers,
+    read_here,
+)
 from headrace.runtime.background import BackgroundCursor
 from headrace.runtime.cluster.stage import ClusterStage, ClusterWindow
 from headrace.runtime.processes.keeping import Residence
@@ -67,7 +72,7 @@ class Elementwise(OneToOne):
         )
 
     def can_read_in_workers(self) -> bool:
-        return self.executor == "ray" and split_off_reader(self.input) is not None
+        return self.executor == "ray" and can_move_to_workers(self.input)
 
     def remarks(self) -> list[str]:
         if self.executor == "thread":
@@ -128,11 +133,12 @@ class ElementwiseCursor(BackgroundCursor[_E]):
     _recycler: Recycler | None = None
 
     def __init__(self, node: _E, context: Context) -> None:
-        split = split_off_reader(node.input) if node.fused and node.executor == "ray" else None
-        super().__init__(node.changed(input=split.numbers) if split else node, context)
+        reader = node.input if node.fused and node.can_read_in_workers() else None
+        numbered = node.changed(input=Numbers(reader.size, site=reader.site)) if reader else node
+        super().__init__(numbered, context)
         self._ordered = context.scope.run.keeps_order(node.deterministic)
         if node.executor != "thread":
-            self._open_workers(split.reader if split else None)
+            self._open_workers(reader)
         elif node.parallelism is not None:
             self._team = team_for(context, node.parallelism)
         if self._team:
@@ -187,7 +193,7 @@ class ElementwiseCursor(BackgroundCursor[_E]):
         for remote in filter(None, [self._reader, self._remote]):
             remote.close(deadline)
 
-    def _open_workers(self, reader: IndexedFiles | None) -> None:
+    def _open_workers(self, reader: Node | None) -> None:
         node, context = self.node, self.context
         asked, on_ray = node.parallelism or AUTOTUNE, node.executor == "ray"
         size = 0 if on_ray else node.fills_batch

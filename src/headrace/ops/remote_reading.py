@@ -1,24 +1,24 @@
-"""Has Ray's workers read indexed files, so that the records do not pass through the trainer.
+"""Has Ray's workers read files, so that the records do not pass through the trainer.
 
-The stages between the reader and the workers only pick positions, so they run as ever, on the
-records' numbers. Whatever a worker cannot read, the trainer does. So failures are the same as
-without workers, and a node that lacks the files costs only time.
+The trainer sends positions, at which a worker gathers from its own copy of the plan upstream.
+Whatever a worker cannot read, the trainer does. So failures are the same as without workers, and
+a node that lacks the files costs only time.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
-import numpy as np
-
-from headrace.core.chunks import Chunk
+from headrace.core.chunks import Array, Chunk
 from headrace.core.errors import InvalidArgumentError
-from headrace.core.node import Node, frozen
+from headrace.core.node import Node, Size, frozen
+from headrace.core.options import Options
+from headrace.core.run import Run
 from headrace.core.scope import Scope
-from headrace.core.stage import Context, Positions, Stage
+from headrace.core.seeds import Draw
+from headrace.core.stage import Context, IndexedCursor, Positions, Stage
 from headrace.ops.extent import Extent
 from headrace.ops.indexed import IndexedFiles
 from headrace.ops.reindex import Reindex
-from headrace.ops.sources import Range
+from headrace.ops.sources import Range, Source
 from headrace.runtime.cluster.stage import ClusterStage
 from headrace.runtime.processes.protocol import Load
 from headrace.runtime.processes.remote import Deferred
@@ -28,31 +28,51 @@ class OutOfReach(Exception):
     """A worker could not read some of its records."""
 
 
+def can_move_to_workers(plan: Node) -> bool:
+    """Whether a plan reads files by position, and runs no code of the user's."""
+    reads_images = False
+    while True:
+        if plan.kind == "ImageFolderDataset":
+            reads_images = True
+        elif not (isinstance(plan, Reindex | Extent) or _is_serial_parse(plan)):
+            return isinstance(plan, IndexedFiles) or (reads_images and isinstance(plan, Range))
+        (plan,) = plan.inputs
+
+
+def _is_serial_parse(node: Node) -> bool:
+    """A parallel one may give up the order, and its state is then more than a position."""
+    return node.kind == "parse_example" and not node.parallel
+
+
 @frozen
-class _Numbers(Range):
+class Numbers(Source):
+    """Counts the positions of a plan, in whose place it saves the same state."""
+
+    kind = "positions"
     internal = True
 
+    count: Size
 
-class Split(NamedTuple):
-    reader: IndexedFiles
-    numbers: Node
-    """Gives the position in `reader` of each element, and saves the same state as the plan."""
+    @property
+    def size(self) -> Size:
+        return self.count
+
+    def open(self, context: Context) -> "_NumbersCursor":
+        return _NumbersCursor(self, context)
 
 
-def split_off_reader(plan: Node) -> Split | None:
-    if isinstance(plan, IndexedFiles):
-        return Split(plan, _Numbers(0, plan.size, 1, np.dtype(np.uint64), site=plan.site))
-    if isinstance(plan, Reindex | Extent) and (split := split_off_reader(plan.input)):
-        return split._replace(numbers=plan.changed(input=split.numbers))
-    return None
+class _NumbersCursor(IndexedCursor[Numbers]):
+    def gather(self, positions: Positions) -> Chunk:
+        return Array(positions).lend()
 
 
 @dataclass(frozen=True)
 class _Recipe:
-    node: IndexedFiles
+    node: Node
 
-    def __call__(self) -> "_Program":
-        return _Program(Stage(self.node, Scope.start(self.node, 0)))
+    def __call__(self, draws: list[Draw], passes: tuple[int, ...]) -> "_Program":
+        by_stage = dict(zip(self.node.random_stages, draws, strict=True))
+        return _Program(Stage(self.node, Scope(by_stage, Run(Options()), passes)))
 
 
 @dataclass(frozen=True)
@@ -70,20 +90,26 @@ class _Program:
 
 
 class RemoteReader(ClusterStage):
-    def __init__(self, context: Context, reader: IndexedFiles, workers: int) -> None:
+    def __init__(self, context: Context, reader: Node, workers: int) -> None:
         self._local = context.open(reader, role="reader")
         self._in_reach = True
-        super().__init__(self._local.context, _Recipe(reader), workers)
+        scope = context.scope
+        draws = [scope.draws[random] for random in reader.random_stages]
+        super().__init__(self._local.context, _Recipe(reader), workers, (draws, scope.passes))
 
     def records(self, numbers: Chunk) -> Chunk:
         self._local.meter.in_processes = self._in_reach
         if not self._in_reach:
             return self._local.gather(numbers.stack())
-        self._local.meter.elements += numbers.length
+        self._count(numbers.length)
         return Deferred(self, numbers)
 
+    def _count(self, elements: int) -> None:
+        for meter in self._local.meter.upstream():
+            meter.elements += elements
+
     def take_back(self, numbers: Chunk) -> Chunk:
-        self._local.meter.elements -= numbers.length
+        self._count(-numbers.length)
         records = self._local.gather(numbers.stack())
         if not records.failures:  # The fault is not in the files, so it would come again.
             self._in_reach = False
