@@ -188,8 +188,10 @@ def test_bad_use(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("stop", [3, 5, 7])
-def test_lightning_resumes_exactly(tmp_path, stop):
+@pytest.mark.parametrize("stop", [3, 4, 5, 7])
+@pytest.mark.parametrize("has_len", [True, False])
+def test_lightning_resumes_exactly(tmp_path, stop, has_len):
+    """From a loader without a `len`, it fetches one batch ahead."""
     lightning = pytest.importorskip("lightning")
 
     class Model(lightning.LightningModule):
@@ -218,7 +220,8 @@ def test_lightning_resumes_exactly(tmp_path, stop):
             enable_progress_bar=False,
             callbacks=saver,
         )
-        train, valid = (hr.Dataset.range(20).shuffle(20, seed=0).distribute() for _ in range(2))
+        numbers = hr.Dataset.range(20) if has_len else hr.Dataset.range(20).filter(np.isfinite)
+        train, valid = (numbers.shuffle(20, seed=0).distribute() for _ in range(2))
         model = Model()
         trainer.fit(
             model, train.batch(4).to_torch(), valid.batch(4).to_torch(), ckpt_path=checkpoint

@@ -11,8 +11,8 @@ from headrace.core import arguments
 from headrace.core.errors import FailedPreconditionError, InvalidArgumentError
 from headrace.core.extras import require
 from headrace.core.node import Node, frozen
+from headrace.integrations.lightning import ReturningIterator, is_fetching_ahead
 from headrace.integrations.tensors import to_tensors
-from headrace.iterator import Iterator
 from headrace.ops.ranks.dealing import Distribute
 from headrace.ops.ranks.epochs import is_in_doubt, set_epoch
 from headrace.ops.ranks.placement import before_maps
@@ -41,11 +41,13 @@ class _WorkerShare(Distribute):
 class _Run:
     """The loader's latest pass. One that has an epoch while `untouched` was loaded."""
 
-    iterator: Iterator | None = None
+    iterator: ReturningIterator | None = None
     epoch: int | None = None
     untouched: bool = True
     ended: bool = False
     process: int = field(default_factory=os.getpid)
+    unused: list[Any] = field(default_factory=list)
+    """The last element, if the consumer fetches ahead and so has yet to train on it."""
 
 
 class TorchLoader:
@@ -95,7 +97,7 @@ class TorchLoader:
         """Sets the epoch of the next pass. A loaded state is kept if it is of that epoch."""
         epoch = arguments.integer("epoch", epoch, 0)
         run = self._run
-        if run.untouched and run.epoch == epoch:
+        if run.epoch == epoch and (run.untouched or run.unused):  # It names a pass that is ready.
             return
         if run.untouched:
             run.iterator = run.epoch = None
@@ -112,10 +114,10 @@ class TorchLoader:
             raise FailedPreconditionError(_IN_WORKERS)
         run = self._run
         if run.iterator:
-            state = run.iterator.state_dict(allow_pickle=allow_pickle)
+            state = run.iterator.state_before(run.unused, allow_pickle=allow_pickle)
             return {"epoch": run.epoch, "iterator": state}
         epoch = self._upcoming_epoch()
-        with Iterator(self._share(), epoch) as iterator:
+        with ReturningIterator(self._share(), epoch) as iterator:
             return {"epoch": epoch, "iterator": iterator.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Any], *, allow_pickle: bool = False) -> None:
@@ -123,12 +125,12 @@ class TorchLoader:
         if not isinstance(state, Mapping) or state.keys() != {"epoch", "iterator"}:
             raise InvalidArgumentError(f"This is not a loader's state: {state!r:.80}")
         epoch = arguments.integer("epoch", state["epoch"], 0)
-        iterator = Iterator(self._share(), epoch)
+        iterator = ReturningIterator(self._share(), epoch)
         iterator.load_state_dict(state["iterator"], allow_pickle=allow_pickle)
         self._run, self._next_epoch = _Run(iterator, epoch), epoch + 1
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_run": replace(self._run, iterator=None)}
+        return vars(self) | {"_run": replace(self._run, iterator=None, unused=[])}
 
     def _upcoming_epoch(self) -> int:
         is_in_doubt(self._plan)  # Takes back a pass that was only a look.
@@ -144,13 +146,13 @@ class TorchLoader:
             self._plan, lambda plan: _WorkerShare(plan, worker.num_workers, worker.id, "uneven")
         )
 
-    def _open(self) -> tuple[Iterator, int]:
+    def _open(self) -> tuple[ReturningIterator, int]:
         if worker := _torch().utils.data.get_worker_info():
             epoch = self._epoch_in_worker(first=worker.id == 0)
-            return Iterator(self._share(), epoch), epoch
+            return ReturningIterator(self._share(), epoch), epoch
         epoch = self._upcoming_epoch()
         self._next_epoch, self._shared[_USED_CALLS] = epoch + 1, -1
-        return Iterator(self._plan, None), epoch
+        return ReturningIterator(self._plan, None), epoch
 
     def _epoch_in_worker(self, *, first: bool) -> int:
         """A worker cannot count passes, since it may last only one. So it must be told."""
@@ -172,9 +174,10 @@ class TorchLoader:
 class _Tensors:
     """One pass. It opens at the first `next`, since Lightning sets the epoch only after `iter`."""
 
-    def __init__(self, run: _Run, start: Callable[[], tuple[Iterator, int]]) -> None:
+    def __init__(self, run: _Run, start: Callable[[], tuple[ReturningIterator, int]]) -> None:
         self._run = run
         self._start = start
+        self._ahead = False
         self._torch = _torch()
         self._refusal: FailedPreconditionError | None = None
 
@@ -187,14 +190,19 @@ class _Tensors:
             if run.ended:
                 raise StopIteration
             iterator, _ = run.iterator, run.epoch = self._begin()
-        run.untouched = False
+        if run.untouched:
+            run.untouched, self._ahead = False, is_fetching_ahead()
         try:
-            return to_tensors(self._torch, next(iterator))
+            element = next(iterator)
         except StopIteration:
-            run.ended, run.iterator = True, None  # Its buffers are freed now, not by the next pass.
+            # Its buffers are freed now, not by the next pass.
+            run.ended, run.iterator, run.unused = True, None, []
             raise
+        if self._ahead:
+            run.unused = [element]
+        return to_tensors(self._torch, element)
 
-    def _begin(self) -> tuple[Iterator, int]:
+    def _begin(self) -> tuple[ReturningIterator, int]:
         """A refusal stands, or a worker that lingers would take the epoch of the next pass."""
         if self._refusal is None:
             try:
