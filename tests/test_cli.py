@@ -128,6 +128,16 @@ def test_parquet_keeps_its_types_and_tells_null_from_nan():
     assert answer("inspect", "in.parquet")["rows"][1]["x"] == "NaN"
 
 
+@pytest.mark.parametrize("middle", FORMATS)
+def test_a_row_of_nothing_but_nulls_survives(middle):
+    for rows in ROWS, [{"id": 1}]:
+        rows = [*rows, dict.fromkeys(rows[0]), *rows]
+        write_json("in.jsonl", rows)
+        run("convert", "in.jsonl", f"a.{middle}", "--overwrite")
+        run("convert", f"a.{middle}", "out.jsonl", "--overwrite")
+        assert read_json("out.jsonl") == rows
+
+
 def test_text_formats_spell_what_the_standard_library_reads():
     rng, count = np.random.default_rng(0), 20_000
     floats = rng.integers(2**64, size=count, dtype=np.uint64).view(np.float64)
@@ -316,7 +326,7 @@ def test_verify_finds_damage_in_tables():
 
 def test_index(tmp_path, monkeypatch):
     monkeypatch.setenv("HEADRACE_CACHE_DIR", str(tmp_path / "cache"))
-    write_records("a.tfrecord", [b"a"] * 5)
+    write_records("a.tfrecord", [b"a" * 100_000] * 5)
     found = answer("index", "a.tfrecord")
     assert (found["count"], len(os.listdir(found["folder"]))) == (5, 1)
     run("convert", "a.tfrecord", "a.tfrecord.gz")

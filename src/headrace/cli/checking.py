@@ -51,7 +51,7 @@ def index(source: Source) -> Result:
     except FailedPreconditionError as refusal:  # The user wrote no stage, so none is named.
         reason = re.sub(r"^Stage .*? since ", "", str(refusal))
         raise FailedPreconditionError(f"{reason} `headrace convert` can rewrite it.") from None
-    where = f"The indexes are in {folder}." if folder else "Parquet needs no index."
+    where = f"Large files have an index in {folder}." if folder else "Parquet needs no index."
     summary = f"{counted(count, 'row')} in {counted(len(source.names), 'file')}. {where}"
     data = {"files": source.names, "count": count, "folder": folder and str(folder)}
     return Result(data, [summary])

@@ -14,7 +14,6 @@ from headrace.cli.sources import TABLES, Source, format_of, suffixes_of
 from headrace.cli.writers import Writer
 from headrace.core.errors import InvalidArgumentError
 from headrace.formats import files
-from headrace.formats.tables.json_values import with_any_as
 from headrace.formats.tfrecord.export import Export
 
 _COMPRESSIONS = {"gz": "GZIP", "zst": "ZSTD", "bz2": "BZ2", "xz": "XZ", "zlib": "ZLIB"}
@@ -28,28 +27,6 @@ def _staged(target: str, overwrite: bool) -> Iterator[Path]:
     except OSError as error:  # A full disk names no file, or only the hidden one.
         error.add_note(f"{target} is as it was.")
         raise
-
-
-def schema_of(source: Source) -> pa.Schema:
-    return source.format.given(source.format.schema(source.names[0]))
-
-
-def tables_of(source: Source, description: str) -> Iterator[pa.Table]:
-    """The rows of a table format, all with `schema_of` the source."""
-    schema = schema_of(source)
-    for name, rows in source.tables(description):
-        table = pa.table(rows)
-        if source.kind == "jsonl":  # A column of any values has no type while it is all null.
-            stored = pa.schema(with_any_as(pa.string(), pa.struct(schema)))
-            table = table.cast(stored).cast(schema)
-        ours, theirs = ({f.name: f.type for f in fields} for fields in (schema, table.schema))
-        for key in ours | theirs:
-            if ours.get(key) != theirs.get(key):
-                raise InvalidArgumentError(
-                    f"Column {key!r} is {theirs.get(key, 'absent')} in {name}, but "
-                    f"{ours.get(key, 'absent')} in {source.names[0]}."
-                )
-        yield table.select(schema.names).cast(schema)
 
 
 def convert(
@@ -88,7 +65,7 @@ def convert(
 
 def _read(source: Source) -> tuple[pa.Schema, Iterator[pa.Table]]:
     if source.kind in TABLES:
-        return schema_of(source), tables_of(source, "Converting")
+        return source.schema(), source.tables("Converting")
     from headrace.cli.examples import Survey
 
     # The very last record may have a feature of its own, so no sample will do.

@@ -13,7 +13,6 @@ from rich.console import RenderableType
 
 import headrace as hr
 from headrace.cli.columns import is_bytes
-from headrace.cli.conversion import schema_of, tables_of
 from headrace.cli.reporting import Result, counted
 from headrace.cli.sources import READERS, TABLES, Part, Source
 from headrace.cli.text import base64_of, json_lines, json_values
@@ -67,7 +66,7 @@ def _contents(source: Source, rows: int, reader: str) -> tuple[pa.Table, list[st
     """The first rows, and lines of code."""
     code = [f"dataset = {reader}"]
     if source.kind in TABLES:
-        return _head(schema_of(source), tables_of(source, "Reading"), rows), code
+        return _head(source.schema(), source.tables("Reading"), rows), code
     sample = list(_sample(source, rows))
     if source.kind == "tfrecord":
         from headrace.cli.examples import Survey
@@ -108,6 +107,8 @@ def _sample(source: Source, rows: int) -> Iterator[Part]:
 def _count(source: Source) -> int:
     if (known := source.reader.cardinality()) >= 0:
         return known
+    if source.kind in TABLES:
+        return sum(map(len, source.tables("Counting")))
     return sum(part.elements.length for part in source.intact("Counting"))
 
 

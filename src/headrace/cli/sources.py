@@ -1,20 +1,28 @@
 """The files that a command was given: their format, their reader, and a pass over them."""
 
+from __future__ import annotations
+
 import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from copy import copy
-from typing import Any, NamedTuple
+from functools import partial
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeVar
 
 import click
 
 import headrace as hr
 from headrace.cli.reporting import progress
-from headrace.core.chunks import Chunk, Failure, Rows, failed
+from headrace.core.chunks import Chunk, Failure, failed
+from headrace.dataset.base import plan_of
 from headrace.formats import files
-from headrace.formats.reader import Format
 from headrace.ops.files import ReadFiles
 from headrace.runtime.fanout import map_at_once
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_T = TypeVar("_T")
 
 READERS: dict[str, Callable[..., hr.Dataset]] = {
     "tfrecord": hr.TFRecordDataset,
@@ -58,7 +66,7 @@ class Part(NamedTuple):
     first: int
     elements: Chunk
 
-    def split(self, count: int) -> tuple["Part", "Part"]:
+    def split(self, count: int) -> tuple[Part, Part]:
         file, first, elements = self
         count = min(count, elements.length)
         rest = Part(file, first + count, elements.slice(count, elements.length))
@@ -91,43 +99,60 @@ class Source:
         if columns and self.kind in TABLES:
             options = {**options, "select_cols" if self.kind == "csv" else "columns": columns}
         self.reader = build(self.names, **options)
-        assert isinstance(self.reader._plan, ReadFiles)
-        self.format: Any = self.reader._plan.format
+        plan = plan_of(self.reader, "A reader")
+        assert isinstance(plan, ReadFiles)
+        self.format: Any = plan.format
         self.sizes = [stamp[0] or 0 for stamp in map_at_once(files.stamp, self.names)]
 
-    def scan(self, description: str, form: Format | None = None) -> Iterator[Part]:
-        """Every file's elements under a progress bar, with whatever is wrong as failures."""
-        with progress(description, sum(self.sizes)) as show:
-            done = 0
-            for name, size in zip(self.names, self.sizes, strict=True):
-                first = 0
-                try:
-                    with files.open_file(name) as file:
-                        for block in (form or self.format).blocks(file, name, {}):
-                            show(done + file.tell())
-                            yield Part(name, first, block.elements.settled())
-                            first += block.elements.length
-                except (hr.Error, OSError) as error:
-                    yield Part(name, first, failed(Failure(error)))
-                show(done := done + size)
+    def scan(self, description: str) -> Iterator[Part]:
+        """Every file's elements, with whatever is wrong as failures."""
+        for name, reading in self._passes(description, partial(self.format.blocks, start={})):
+            first = 0
+            try:
+                for block in reading:
+                    yield Part(name, first, block.elements.settled())
+                    first += block.elements.length
+            except (hr.Error, OSError) as error:
+                yield Part(name, first, failed(Failure(error)))
 
-    def intact(self, description: str, form: Format | None = None) -> Iterator[Part]:
+    def intact(self, description: str) -> Iterator[Part]:
         """As `scan`, but raises the first failure."""
-        for part in self.scan(description, form):
+        for part in self.scan(description):
             for failure in part.elements.failures.values():
                 raise failure.error
             yield part
 
-    def tables(self, description: str) -> Iterator[tuple[str, Any]]:
-        """A table format's rows as Arrow has them. In NumPy, nulls and time zones would be lost."""
-        parsed: list[Any] = []
+    def schema(self) -> pa.Schema:
+        """The columns of a table format."""
+        return self.format.arrow_schema(self.names[0])
 
-        def set_aside(table: Any) -> Chunk:
-            parsed.append(table)
-            return Rows([None] * len(table))
+    def tables(self, description: str) -> Iterator[pa.Table]:
+        """A table format's rows, all with its `schema`. In NumPy, nulls and time zones are lost."""
+        schema = self.schema()
+        ours = {field.name: field.type for field in schema}
+        for name, tables in self._passes(description, self.format.arrow_tables):
+            for table in tables:
+                theirs = {field.name: field.type for field in table.schema}
+                for key in ours | theirs:
+                    if ours.get(key) != theirs.get(key):
+                        raise hr.InvalidArgumentError(
+                            f"Column {key!r} is {theirs.get(key, 'absent')} in {name}, but "
+                            f"{ours.get(key, 'absent')} in {self.names[0]}."
+                        )
+                yield table.select(schema.names).cast(schema)
 
-        form = copy(self.format)
-        form.chunk = set_aside
-        for name, _, _ in self.intact(description, form):
-            while parsed:
-                yield name, parsed.pop(0)
+    def _passes(
+        self, description: str, read: Callable[[BinaryIO, str], Iterator[_T]]
+    ) -> Iterator[tuple[str, Iterator[_T]]]:
+        """What `read` gives for each file, under one progress bar."""
+
+        def reading(name: str, done: int) -> Iterator[_T]:
+            with files.open_file(name) as file:
+                for item in read(file, name):
+                    show(done + file.tell())
+                    yield item
+
+        with progress(description, total := sum(self.sizes)) as show:
+            for name, done in zip(self.names, accumulate(self.sizes, initial=0), strict=False):
+                yield name, reading(name, done)
+            show(total)
