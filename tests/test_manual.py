@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import sysconfig
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -19,7 +20,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # What `python run.py test` does not install.
 FRAMEWORKS = {"grain", "jax", "keras", "lightning", "orbax", "ray", "tensorflow", "torch"}
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+each_page = partial(pytest.mark.parametrize, "page", ids=lambda page: page.stem)
 
 
 @pytest.fixture
@@ -48,7 +49,7 @@ def run(tmp_path):
         )
 
 
-@each_page
+@each_page([page for page in PAGES if page.name != "api.md"])  # Its examples run as docstrings.
 def test_the_examples_run(page, run):
     if page.stem in UNCONVERTED and not os.getenv("EVERY_PAGE"):
         pytest.skip("its examples are fragments")
@@ -97,7 +98,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title.content.lower()).replace(" ", "-") for title in titles}
 
 
-@each_page
+@each_page(PAGES)
 def test_the_links_resolve(page):
     for file, anchor in links(page):
         assert file.exists()
@@ -109,6 +110,6 @@ def test_the_readme_leads_to_every_page():
 
 
 UNCONVERTED = set(
-    "README architecture batching command-line devices files from-tf-data images pytorch "  # noqa: SIM905
-    "random-access ranks statistics storage tables tfrecord vectorization".split()
+    "architecture batching devices files images pytorch random-access ranks storage tables "  # noqa: SIM905
+    "tfrecord vectorization".split()
 )

@@ -18,9 +18,10 @@ class EventWriter:
 
     >>> aggregator = hr.StatsAggregator()
     >>> timed = hr.Dataset.range(3).apply(hr.latency_stats("read"))
-    >>> with EventWriter(tmp_path / "logs") as events:
-    ...     for step, _ in enumerate(timed.apply(hr.set_stats_aggregator(aggregator))):
-    ...         events.write(aggregator, step)
+    >>> events = EventWriter(tmp_path / "logs")
+    >>> for step, _ in enumerate(timed.apply(hr.set_stats_aggregator(aggregator))):
+    ...     events.write(aggregator, step)
+    >>> events.close()
     """
 
     def __init__(self, logdir: str | os.PathLike[str]) -> None:
@@ -39,6 +40,7 @@ class EventWriter:
         self._append(step=step, summary=viewable(statistics).get_summary())
 
     def close(self) -> None:
+        """Closes the file, as the end of a `with` does."""
         self._records.close()
 
     def __enter__(self) -> Self:

@@ -36,14 +36,20 @@ if hasattr(os, "register_at_fork"):
 class StatsAggregator(Viewable):
     """Adds up statistics by tag, over epochs, iterators and threads, in bounded memory.
 
-    `histograms`, `scalars` and `counters` each give a snapshot. It prints as a table.
+    It prints as a table, and shows as a report in a notebook.
 
     >>> aggregator = hr.StatsAggregator()
-    >>> words = hr.Dataset.from_list(["a", "bcd"]).apply(hr.bytes_produced_stats("size"))
-    >>> list(words.apply(hr.set_stats_aggregator(aggregator)))
+    >>> words = hr.Dataset.from_list(["a", "", "bcd"]).apply(hr.bytes_produced_stats("size"))
+    >>> list(words.filter(bool).prefetch(2).apply(hr.set_stats_aggregator(aggregator)))
     ['a', 'bcd']
     >>> aggregator.histograms["size"]
-    Histogram(count=2, sum=4, min=1, max=3)
+    Histogram(count=3, sum=4, min=0, max=3)
+    >>> aggregator.counters["Filter::dropped_elements"]
+    1
+    >>> aggregator.scalars["Prefetch::buffer_capacity"]
+    2.0
+    >>> list(aggregator.to_dict()), b"size" in aggregator.get_summary()
+    (['histograms', 'scalars', 'counters'], True)
     """
 
     def __init__(self) -> None:
@@ -56,18 +62,20 @@ class StatsAggregator(Viewable):
 
     @property
     def histograms(self) -> dict[str, Histogram]:
+        """A snapshot of each, by tag."""
         with _LOCK:
             self._settle()
             return {tag: self._histograms[tag].copy() for tag in sorted(self._histograms)}
 
     @property
     def scalars(self) -> dict[str, float]:
-        """The latest value of each."""
+        """The latest value of each, by tag."""
         with _LOCK:
             return dict(sorted(self._scalars.items()))
 
     @property
     def counters(self) -> dict[str, int]:
+        """The running total of each, by tag."""
         with _LOCK:
             return dict(sorted(self._counters.items()))
 
@@ -80,6 +88,11 @@ class StatsAggregator(Viewable):
         return {"histograms": histograms, "scalars": self.scalars, "counters": self.counters}
 
     def collect(self) -> Iterator[Any]:
+        """The metric families, which makes this a collector for a Prometheus registry.
+
+        >>> [family.name for family in hr.StatsAggregator().collect()]
+        ['headrace_histogram', 'headrace_scalar', 'headrace_counter']
+        """
         return prometheus.aggregator_metrics(self)
 
     def __rich__(self) -> RenderableType:

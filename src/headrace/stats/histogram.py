@@ -38,10 +38,15 @@ class Histogram:
 
     `count`, `sum`, `min`, `max` and `mean` are exact. The last three are NaN while it is empty.
 
-    >>> histogram = Histogram("bytes")
-    >>> histogram.add_each(np.arange(1, 101))
+    >>> aggregator = hr.StatsAggregator()
+    >>> texts = hr.Dataset.from_list(["x" * size for size in range(1, 101)])
+    >>> sized = texts.apply(hr.bytes_produced_stats("size"))
+    >>> _ = list(sized.apply(hr.set_stats_aggregator(aggregator)))
+    >>> histogram = aggregator.histograms["size"]
     >>> histogram.count, histogram.mean, round(histogram.percentile(90))
     (100, 50.5, 91)
+    >>> histogram.buckets()[0].values, histogram.to_dict()["unit"]
+    (1, 'bytes')
     """
 
     def __init__(self, unit: str = "") -> None:
@@ -89,6 +94,7 @@ class Histogram:
 
     @property
     def mean(self) -> float:
+        """The exact mean of the values."""
         return self.sum / self.count if self.count else math.nan
 
     def buckets(self) -> list[Bucket]:
@@ -109,6 +115,7 @@ class Histogram:
         return self.max
 
     def to_dict(self) -> dict[str, Any]:
+        """The figures, three percentiles and the buckets, as plain values."""
         names = "unit", "count", "sum", "min", "max", "mean"
         return {
             **{name: getattr(self, name) for name in names},

@@ -77,4 +77,9 @@ class PrometheusCollector:
         self.iterator = _checked(iterator)
 
     def collect(self) -> Iterator[Any]:
+        """What a registry calls at each scrape.
+
+        >>> next(PrometheusCollector(iter(hr.Dataset.range(5))).collect()).name
+        'headrace_loop_elements'
+        """
         return _now(self.iterator).collect()

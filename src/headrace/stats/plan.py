@@ -29,8 +29,7 @@ _brief.maxstring = _brief.maxother = 48
 
 def describe(plan: Node) -> str:
     titles = "Stage", "Line", "Size", "Access", "Details"
-    stages = cells.flow(plan, lambda node: node.inputs)
-    rows = [_row(at, node) for at, node in stages if not (node.internal and node.transparent)]
+    rows = [_row(indent, node) for indent, node in cells.flow(plan, lambda node: node.inputs)]
     columns = dict(zip(titles, map(list, zip(*rows, strict=True)), strict=True))
     return terminal.plain(terminal.table(columns, left=("Stage", "Line", "Access", "Details")))
 

@@ -23,7 +23,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class StageProfile:
-    """All the runs of one stage, added up. Times are in seconds."""
+    """All the runs of one stage, added up. Times are in seconds.
+
+    >>> batch, source = hr.Dataset.range(100).batch(10, name="tens").profile().stages
+    >>> batch.name, batch.kind, source.elements, source.bytes
+    ('tens', 'batch', 100, 800)
+    """
 
     name: str
     """The stage's `name=`, or else its kind."""
@@ -71,6 +76,15 @@ class Cause(StrEnum):
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """Why the training loop waits, and what to change.
+
+    >>> import time
+    >>> slow = hr.Dataset.range(3).map(lambda x: time.sleep(0.1), name="download")
+    >>> diagnosis = slow.profile().diagnosis
+    >>> diagnosis.blames_the_pipeline, diagnosis.stage.name, str(diagnosis.cause)
+    (True, 'download', 'waits on I/O')
+    """
+
     wait_share: float
     """The share of the training loop's time that went to waiting for input."""
 
@@ -104,7 +118,14 @@ class Span:
 
 @dataclass(frozen=True, repr=False)
 class Profile(Viewable):
-    """What `Iterator.profile` and `Dataset.profile` give. It prints as a table."""
+    """What `Iterator.profile` and `Dataset.profile` give. It prints as a table.
+
+    >>> profile = hr.Dataset.range(100).batch(10).profile()
+    >>> profile.bottleneck in profile.stages, profile.to_dict()["elements"]
+    (True, 10)
+    >>> b"input/wait_share" in profile.get_summary(), next(profile.collect()).name
+    (True, 'headrace_loop_elements')
+    """
 
     stages: tuple[StageProfile, ...]
     """Depth first from the output, so each stage comes before its inputs."""
@@ -120,6 +141,7 @@ class Profile(Viewable):
 
     @property
     def bottleneck(self) -> StageProfile:
+        """The stage that causes most of the loop's waiting."""
         return self.diagnosis.stage
 
     def to_dict(self) -> dict[str, Any]:

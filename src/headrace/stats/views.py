@@ -71,7 +71,11 @@ class Viewable:
         return json.dumps(_finite(self.to_dict()), indent=indent)
 
     def to_prometheus(self) -> str:
-        """The metrics in Prometheus's text format. It needs the extra `prometheus`."""
+        """The metrics in Prometheus's text format. It needs the extra `prometheus`.
+
+        >>> "headrace_loop_elements 3.0" in hr.Dataset.range(3).profile().to_prometheus()
+        True
+        """
         return str(prometheus.client().generate_latest(self).decode())
 
 
