@@ -256,16 +256,19 @@ class Stage(Saveable):
     def next(self) -> Any:
         """Returns one element that is the caller's to change, a `Failure`, or `END`."""
         if not self._rows:
+            if self._held_until > self.position:
+                chunk = self._upcoming(self._rows_at_once())
             # A silent stage is read in bulk, unless its rows would be copied one at a time anyway.
-            singly = not self._silent or self.meter.element_bytes > ROWS_BYTES
-            if singly and self.cursor.steps and self._held_until <= self.position:
+            elif self.cursor.steps and (not self._silent or self.meter.element_bytes > ROWS_BYTES):
                 return self._one(None)
-            if not (count := self.available(1)):
-                return END
-            if self._silent:
-                count = min(count, int(ROWS_BYTES / max(self.meter.element_bytes, 1)) or 1)
-            self._rows = self._upcoming(count).rows()
-            self._rows.reverse()
+            else:
+                self._held = chunk = self._produce(self._request_for(1))
+                self._held_until = self.position + chunk.length
+                if chunk.length > 1:
+                    chunk = self._upcoming(self._rows_at_once())
+                elif not chunk.length:
+                    return END
+            self._rows = chunk.rows()[::-1]
         self.position += 1
         self.meter.elements += 1
         return self._rows.pop()
@@ -394,6 +397,9 @@ class Stage(Saveable):
             return count
         ahead = min(self.meter.request_limit, max(self.position, 64))
         return max(count, ahead - ahead % count)
+
+    def _rows_at_once(self) -> int:
+        return int(ROWS_BYTES / max(self.meter.element_bytes, 1)) or 1
 
     def _upcoming(self, count: int) -> Chunk:
         """Up to `count` of the held elements, starting with the consumer's next."""

@@ -165,7 +165,8 @@ class BatchCursor(StackingCursor[Batch]):
     def pull(self, count: int) -> Chunk:
         size = self._size
         # A batch is held whole anyway. Only beyond that may the input's limit cut the request.
-        count = min(count, max(self.input.meter.request_limit // size, 1))
+        if count > 1:
+            count = min(count, max(self.input.meter.request_limit // size, 1))
         wanted = count * size - self._unfinished.length
         start = self.input.position
         chunk = self.input.fill(wanted)
