@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
+from headrace.core.run import Run
 from headrace.runtime.budget import Claim
 
 from support import Spy, results
@@ -77,14 +78,25 @@ def test_buffers_keep_to_the_memory_budget_and_still_progress(budget, most_ahead
 
 def test_stages_share_the_budgets_and_a_claim_lapses_with_its_stage():
     options = hr.Options(cpu_budget=1000, ram_budget=10**15)
-    first, second = Claim(options), Claim(options)
-    alone = second.cores_for(1.0)
+    first, second = Claim(Run(options)), Claim(Run(options))
+    alone = second.cores_for(1.0, 1.0)
     first.bytes = 9 * 10**14
-    first.cores_for(600.0)
-    assert second.cores_for(1.0) == pytest.approx(alone - 600, abs=3)
+    first.cores_for(600.0, 1.0)
+    assert second.cores_for(1.0, 1.0) == pytest.approx(alone - 600, abs=3)
     assert 0.9e14 < second.allowance() <= 1e14
     del first
     assert second.allowance() == 5 * 10**14
+
+
+@pytest.mark.parametrize("end", [list, hr.Iterator.close])
+def test_an_iterator_that_is_over_leaves_the_budgets_to_the_next(end):
+    options = hr.Options(ram_budget=10**15)
+    iterator = iter(hr.Dataset.range(3).with_options(options))
+    held, other = Claim(iterator._stage.context.scope.run), Claim(Run(options))
+    held.bytes = 9 * 10**14
+    assert other.allowance() <= 1e14
+    end(iterator)
+    assert other.allowance() == 5 * 10**14
 
 
 def test_later_options_prevail_and_ordering_yields_to_a_stages_own_argument():

@@ -16,6 +16,9 @@ class Run:
         """Prepares an inner dataset's plan."""
 
         self.on_slow_call: Callable[[float], None] = lambda now: None
+        self.over = False
+        """Whether the iterator has ended or closed, and so needs no cores and no buffers."""
+
         self._unnamed: Counter[str] = Counter()
 
     def keeps_order(self, deterministic: bool | None) -> bool:

@@ -5,10 +5,11 @@ from functools import cache, lru_cache
 from time import monotonic
 
 from headrace.core.options import Options
+from headrace.core.run import Run
 from headrace.runtime.machine import Machine
 
-_CLAIM_SECONDS = 0.5
-"""A stage that has not renewed its claim on cores for this long is taken to be idle."""
+_CLAIM_SECONDS = 0.1
+"""A stage that is this late in renewing its claim on cores is taken to be idle."""
 
 _claims: dict[int, "weakref.ref[Claim]"] = {}
 
@@ -29,28 +30,28 @@ def cpu_budget(options: Options) -> int:
 
 
 class Claim:
-    """What one tuned stage uses. It lapses when the stage is gone."""
+    """What one tuned stage uses. It lapses when the stage is gone, or its run is over."""
 
-    def __init__(self, options: Options) -> None:
-        self._options = options
+    def __init__(self, run: Run) -> None:
+        self._run = run
         self._cores = 0.0
-        self._renewed = 0.0
+        self._lapses = 0.0
         self.bytes = 0
         key = id(self)
         _claims[key] = weakref.ref(self, lambda _, claims=_claims: claims.pop(key, None))  # type: ignore[misc]
 
-    def cores_for(self, used: float) -> int:
-        """Notes the cores that this stage keeps busy, and returns how many it may."""
-        self._cores, self._renewed = used, monotonic()
-        recent = self._renewed - _CLAIM_SECONDS
-        taken = sum(other._cores for other in self._others() if other._renewed > recent)
-        return max(1, round(cpu_budget(self._options) - taken))
+    def cores_for(self, used: float, seconds: float) -> int:
+        """Notes the cores that this stage kept busy for `seconds`, and returns how many it may."""
+        now = monotonic()
+        self._cores, self._lapses = used, now + min(seconds, 1.0) + _CLAIM_SECONDS
+        taken = sum(other._cores for other in self._others() if other._lapses > now)
+        return max(1, round(cpu_budget(self._run.options) - taken))
 
     def allowance(self) -> int:
         """The bytes that this stage may buffer. At most half the budget, to leave others room."""
-        budget = self._options.ram_budget or _default_memory(int(monotonic()))
+        budget = self._run.options.ram_budget or _default_memory(int(monotonic()))
         return min(budget // 2, budget - sum(other.bytes for other in self._others()))
 
     def _others(self) -> list["Claim"]:
         claims = (reference() for reference in list(_claims.values()))
-        return [claim for claim in claims if claim is not None and claim is not self]
+        return [claim for claim in claims if claim and claim is not self and not claim._run.over]

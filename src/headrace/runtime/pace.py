@@ -34,7 +34,7 @@ class Pace:
         """How much room a buffer must have for its producer to be woken."""
 
         self.starved_seconds = 0.0
-        self._claim = Claim(context.scope.run.options)
+        self._claim = Claim(context.scope.run)
         self._allowance = 0
         self._reviewed = 0.0
 
@@ -46,8 +46,11 @@ class Pace:
         """The consumer asks for `demand` elements, and finds `waiting` in progress or ready."""
 
     def after_piece(self, piece: Piece) -> None:
-        fitting = int(PIECE_SECONDS * piece.elements / max(piece.seconds, 1e-9))
+        fitting = int(self._piece_seconds() * piece.elements / max(piece.seconds, 1e-9))
         self.piece = max(1, min(fitting, 4 * self.piece, self.meter.request_limit))
+
+    def _piece_seconds(self) -> float:
+        return PIECE_SECONDS
 
     def _affordable(self) -> int:
         """How many elements the memory budget allows. Never none, so that progress is made."""
@@ -123,6 +126,11 @@ class Window(Pace):
         if self.workers:
             earned = max(self._demand, self.meter.elements // 8) // self.workers
             self.piece = max(1, min(self.piece, earned))
+
+    def _piece_seconds(self) -> float:
+        """Each piece wakes the consumer, which takes a core from workers that keep all busy."""
+        crowded = self.workers > 1 and not self.meter.in_processes
+        return 4 * PIECE_SECONDS if crowded else PIECE_SECONDS
 
     def _elements_per_worker(self) -> int:
         return 2

@@ -57,7 +57,7 @@ class Tuner:
         elements, seconds, cpu_seconds, *_ = map(sum, zip(*self._pieces, strict=True))
         starved = (waited - self._waited if workers else seconds) / elapsed
         trial = Trial(workers, elements, self._busy, seconds, cpu_seconds, starved)
-        cores = self._claim.cores_for(cpu_seconds / elapsed)
+        cores = self._claim.cores_for(cpu_seconds / elapsed, elapsed)
         limits = Limits(cores, min(most_workers, MOST_WORKERS), self._least)
         self._search = next_search(self._search, trial, limits)
         self._begin_trial(waited)

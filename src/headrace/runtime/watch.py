@@ -17,7 +17,7 @@ class Watch:
     def __init__(self, plan: Node, stage: Stage) -> None:
         run = stage.context.scope.run
         self._meter = stage.meter
-        self._options = run.options
+        self._run = run
         self._probe = GilProbe()
         # The probe is there to judge users' functions, and would only disturb a plan without any.
         if not all(node.silent or node.transparent for node in plan.walk()):
@@ -27,6 +27,7 @@ class Watch:
 
     def stop(self) -> None:
         """The loop is over, so what the program does next is none of its time."""
+        self._run.over = True
         self._end = self._end or (perf_counter(), process_time())
 
     def profile(self) -> Profile:
@@ -36,7 +37,7 @@ class Watch:
         conditions = Conditions(
             seconds=now - meter.began if meter.began else 0.0,
             cpu_seconds=cpu_now - self._cpu_start + in_workers,
-            cores=cpu_budget(self._options),
+            cores=cpu_budget(self._run.options),
             gil_share=self._probe.held_share,
         )
         return collect(meter, conditions)

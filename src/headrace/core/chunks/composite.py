@@ -74,7 +74,10 @@ class Struct(Chunk):
 
 
 class Traced(Struct):
-    """Records that remember their file and their number in it, for error messages."""
+    """Records that remember their file and their number in it, for error messages.
+
+    A number of -1 stands for a whole file.
+    """
 
     __slots__ = ()
     _LAYOUT = Layout(tuple, (0, 1, 2))
@@ -104,7 +107,7 @@ class Traced(Struct):
 
     def origin(self, index: int, record: bytes | None = None) -> str | None:
         file, number = (child.slice(index, index + 1).rows()[0] for child in self.children[1:])
-        return f"record {number} of {file}"
+        return f"record {number} of {file}" if number >= 0 else f"the file {file}"
 
 
 class Batches(Chunk):
