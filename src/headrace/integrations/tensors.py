@@ -20,7 +20,7 @@ def to_tensors(torch: Any, value: Any) -> Any:
         return tuple([to_tensors(torch, item) for item in value])
     if kind is dict:
         return {key: to_tensors(torch, item) for key, item in value.items()}
-    if kind in _PLAIN:
+    if kind in _PLAIN or kind is torch.Tensor:
         return value
     if is_container(kind):
         return map_leaves(lambda leaf: to_tensors(torch, leaf), value)
@@ -39,19 +39,16 @@ def to_tensors(torch: Any, value: Any) -> Any:
 
 
 def _dense(torch: Any, array: np.ndarray[Any, Any]) -> Any:
+    dtype = array.dtype
+    if dtype.kind not in "biufc" or dtype.char in "gG":  # Long doubles would lose digits.
+        if dtype.type.__name__ == "bfloat16":
+            return _dense(torch, array.view(np.int16)).view(torch.bfloat16)
+        return array
     if array.flags.behaved:
         try:
             return torch.from_numpy(array)
-        except (
-            TypeError,
-            ValueError,
-        ):  # A dtype or byte order that it lacks, or a negative stride.
+        except (TypeError, ValueError):  # A negative stride, or foreign byte order.
             pass
-    dtype = array.dtype
-    if dtype.kind not in "biufc" or dtype.char in "gG":  # Long doubles would lose digits.
-        if dtype.name == "bfloat16":
-            return _dense(torch, array.view(np.int16)).view(torch.bfloat16)
-        return array
     try:
         plain = np.dtype(f"{dtype.kind}{dtype.itemsize}")
         return torch.from_numpy(np.array(array, plain, order="C").view(plain))

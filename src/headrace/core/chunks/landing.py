@@ -1,13 +1,12 @@
 """Copies large elements into their batch as they are made, while they are still in the cache."""
 
 from collections.abc import Callable
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.core.chunks.base import Chunk, Ownership, Rows, concat
+from headrace.core.chunks.base import EMPTY, Chunk, Ownership, Rows, concat
 from headrace.core.chunks.columns import Array
 from headrace.core.chunks.composite import Struct
 from headrace.core.chunks.tensors import Tensors, array_of_tensor
@@ -19,7 +18,7 @@ Allocator = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
 LARGE_ELEMENT = 64 * 1024
 """Smaller elements are stacked faster all at once."""
 
-_HOT_BYTES = 512 * 1024
+_HOT_BYTES = 1024 * 1024
 
 
 def hot_count(element_bytes: float) -> int:
@@ -35,11 +34,21 @@ def landed(pull: Callable[[int], Chunk], count: int, step: int, empty: Allocator
         if type(piece) is not Rows or not piece.length:
             break
         landing = landing or _Landing(piece.items[0], count, empty)
-        fitted = sum(takewhile(bool, map(landing.put, range(done, count), piece.items)))
-        done, piece = done + fitted, piece.slice(fitted, piece.length)
-        if piece.length:
+        if not landing.put(done, piece.items):
             break
+        done, piece = done + piece.length, EMPTY
     return concat([landing.chunk(done), piece]) if landing else piece
+
+
+def have_layout(items: list[Any], layout: Layout) -> bool:
+    """Whether the items are all containers that `layout` would rebuild exactly."""
+    if set(map(type, items)) != {layout.kind}:
+        return False
+    if layout.kind is dict:
+        return set(map(tuple, items)) == {layout.keys}
+    if layout.kind is tuple:
+        return set(map(len, items)) == {len(layout.keys)}
+    return all(Layout.of(item) == layout for item in items)
 
 
 def _numbers_in(value: Any) -> NDArray[Any] | None:
@@ -59,21 +68,23 @@ class _Landing:
         self._array = None if like is None else empty((capacity, *like.shape), like.dtype)
         self._items: list[Any] = []
 
-    def put(self, index: int, element: Any) -> bool:
-        """Returns False, after which no more may be put, if the element is unlike the first."""
-        if (array := self._array) is not None:
-            row = _numbers_in(element) if type(element) is self._kind else None
-            if row is None or row.shape != array.shape[1:] or row.dtype != array.dtype:
+    def put(self, start: int, items: list[Any]) -> bool:
+        """Returns False, after which no more may be put, if any item is unlike the first."""
+        if layout := self._layout:
+            return have_layout(items, layout) and all(
+                child.put(start, column)
+                for child, column in zip(self._children, layout.columns(items), strict=True)
+            )
+        if (array := self._array) is None:
+            self._items += items
+            return True
+        form = array.shape[1:], array.dtype
+        for index, item in enumerate(items, start):
+            row = _numbers_in(item) if type(item) is self._kind else None
+            if row is None or (row.shape, row.dtype) != form:
                 return False
             array[index] = row
-            return True
-        if self._layout is None:
-            self._items.append(element)
-            return True
-        return self._layout == Layout.of(element) and all(
-            child.put(index, part)
-            for child, part in zip(self._children, self._layout.values(element), strict=True)
-        )
+        return True
 
     def chunk(self, count: int) -> Chunk:
         """The first `count` elements."""

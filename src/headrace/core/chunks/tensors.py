@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
@@ -14,8 +13,10 @@ from headrace.core.chunks.base import Chunk, Indices, Ownership, Rows, concat
 def array_of_tensor(value: Any) -> NDArray[Any] | None:
     """A view of the value, if it is a tensor that `torch.from_numpy` would give back as it is."""
     if type(value) is getattr(sys.modules.get("torch"), "Tensor", None) and not vars(value):
-        with suppress(TypeError, RuntimeError):  # NumPy cannot hold it, or it has a gradient.
+        try:
             return value.numpy()  # type: ignore[no-any-return]
+        except (TypeError, RuntimeError):  # NumPy cannot hold it, or it has a gradient.
+            pass
     return None
 
 

@@ -1,6 +1,8 @@
 """The main function of a worker process."""
 
+import gc
 import os
+import select
 import signal
 import sys
 import threading
@@ -10,6 +12,9 @@ from headrace.runtime.allocator import keep_freed_blocks
 from headrace.runtime.processes.channel import WorkerEnd
 from headrace.runtime.processes.host import Host
 from headrace.runtime.processes.worker import NUMBER, RELEASE_MEMORY
+
+_COLLECT_AFTER_MILLISECONDS = 1000
+"""A dropped dataset may be held by a cycle. Collecting at once would delay the next one's start."""
 
 
 def main(control: int, lifeline: int, connection: int) -> None:
@@ -43,10 +48,16 @@ def _keep_private(descriptors: list[int]) -> None:
 
 def _obey(control: int, host: Host, channel: WorkerEnd) -> None:
     """Forgets each program that the parent names, and ends the process if the parent is gone."""
-    while packed := os.read(control, NUMBER.size):
+    poll, garbage = select.poll(), False
+    poll.register(control, select.POLLIN)
+    while True:
+        if garbage and not poll.poll(_COLLECT_AFTER_MILLISECONDS):
+            garbage = False
+            gc.collect()
+        if not (packed := os.read(control, NUMBER.size)):
+            os._exit(1)
         (number,) = NUMBER.unpack(packed)
         if number == RELEASE_MEMORY:
             channel.release_memory()
         else:
-            host.forget(number)
-    os._exit(1)
+            garbage |= host.forget(number)

@@ -1,11 +1,14 @@
 """Turns a worker's results into columns, which cost the parent far less to unpickle and batch."""
 
+import sys
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from headrace.core.chunks import Array, Chunk, Ownership, Rows, Struct
+from headrace.core.chunks.landing import have_layout
 from headrace.core.chunks.tensors import Tensors, array_of_tensor
 from headrace.core.ragged import splits_from
 from headrace.core.structure import Layout
@@ -30,10 +33,7 @@ def _column(items: list[Any], ownership: Ownership) -> Chunk:
     if len(set(map(type, items))) > 1:
         return Rows(items, ownership).settled()
     if kind is tuple or kind is dict:
-        layout = Layout.of(first)
-        assert layout is not None
-        outlines: Any = map(len, items) if kind is tuple else map(tuple, items)
-        if first and len(set(outlines)) == 1:
+        if first and (layout := Layout.of(first)) and have_layout(items, layout):
             children = [_column(column, ownership) for column in layout.columns(items)]
             return Struct(layout, children, len(items))
     elif issubclass(kind, np.generic):
@@ -45,11 +45,21 @@ def _column(items: list[Any], ownership: Ownership) -> Chunk:
     elif kind is np.ndarray and all(a.flags.carray and not a.dtype.hasobject for a in items):
         return Rows([array.view() for array in items])  # Pickle would keep a repeat as one object.
     elif array_of_tensor(first) is not None:
+        if (stacked := _stacked_tensors(items)) is not None:
+            return Tensors(Array(stacked))
         arrays: list[Any] = list(map(array_of_tensor, items))
         if all(array is not None for array in arrays):
-            # Without axes they go as scalars, which make a column where such arrays would not.
-            return Tensors(_column([a if a.ndim else a[()] for a in arrays], ownership))
+            return Tensors(_column(arrays, ownership))
     return Rows(items, ownership).settled()
+
+
+def _stacked_tensors(tensors: list[Any]) -> Any:
+    """If they are small and alike. That is far quicker than making an array of each."""
+    forms = {(tensor.shape, tensor.dtype) for tensor in tensors}
+    if len(forms) == 1 and tensors[0].nbytes <= _LARGE_ARRAY and not any(map(vars, tensors)):
+        with suppress(RuntimeError, TypeError):
+            return array_of_tensor(sys.modules["torch"].stack(tensors))
+    return None
 
 
 def _are_small_and_alike(arrays: list[Any]) -> bool:

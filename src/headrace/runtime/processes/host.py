@@ -72,12 +72,12 @@ class Host:
         except BaseException as error:  # Such as SystemExit, which is the consumer's to raise.
             return _refusal(Outcome.RAISED, error)
 
-    def forget(self, number: int) -> None:
-        """Drops a maker, or stops a program. Another thread may call this during `answer`."""
+    def forget(self, number: int) -> bool:
+        """Stops a program, or drops a maker and says so. Any thread may call this at any time."""
         self._forgotten.append(number)  # The request that names it may still be on its way.
-        self._makers.pop(number, None)
         if program := self._programs.pop(number, None):
             program.cancel()
+        return self._makers.pop(number, None) is not None
 
     def _load(self, request: Load) -> Reply:
         self._surroundings = None

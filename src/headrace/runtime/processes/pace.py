@@ -49,7 +49,8 @@ class ProcessWindow(Window):
 
         If it is known to be quick, it goes to one worker, with nothing else to hold it up.
         """
-        super().before_delivery(demand, waiting)
+        # Small pieces waste their trips, so they may grow as fast as what has been consumed.
+        super().before_delivery(max(demand, self.meter.elements), waiting)
         if self._known_size:
             wanted, self._known_size = int(min(demand, self._known_size)), 0
             self._one_trip = wanted < self._residence.elements_a_second * PIECE_SECONDS
