@@ -30,8 +30,11 @@ def decode_raw(
     dtype = as_dtype(out_type)
     if isinstance(dtype, type) or dtype.kind not in "biufc":
         raise InvalidArgumentError(f"`out_type` must be a type of numbers, not {out_type!r}.")
+    stored = dtype.newbyteorder("<" if arguments.flag("little_endian", little_endian) else ">")
     shape, items = _items(input_bytes)
-    if fixed_length is None:
+    if fixed_length is None and not shape:
+        size = len(items[0])
+    elif fixed_length is None:
         sizes = set(map(len, items)) or {0}
         if len(sizes) > 1:
             raise InvalidArgumentError(
@@ -46,9 +49,7 @@ def decode_raw(
         raise InvalidArgumentError(
             f"Cannot read {size} bytes as {dtype}, whose values have {dtype.itemsize} bytes."
         )
-    stored = dtype.newbyteorder("<" if arguments.flag("little_endian", little_endian) else ">")
-    array = np.frombuffer(bytearray().join(items), stored)
-    array = array.reshape(*shape, size // dtype.itemsize)
+    array = np.ndarray((*shape, size // dtype.itemsize), stored, bytearray().join(items))
     # Any byte but 0 is true, and NumPy counts on a true value being 1.
     return array.view(np.uint8) != 0 if dtype.kind == "b" else array.astype(dtype, copy=False)
 
@@ -59,6 +60,8 @@ def _items(value: Any) -> tuple[tuple[int, ...], list[bytes]]:
     if not (isinstance(value, np.ndarray) and value.dtype.kind == "S"):
         array = as_array(value, "`input_bytes`")
         items = array.ravel().tolist()
+        if set(map(type, items)) == {bytes}:
+            return array.shape, items
         if all(isinstance(item, _BYTES) for item in items):
             return array.shape, list(map(bytes, items))
     raise InvalidArgumentError(

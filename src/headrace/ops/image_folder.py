@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from headrace.core.chunks import Array, Chunk, Struct, Traced
-from headrace.core.node import Observe, frozen
+from headrace.core.node import Node, Observe, frozen
 from headrace.core.spec import Spec
 from headrace.core.stacking import object_array
 from headrace.core.stage import Context, Positions
@@ -45,6 +45,10 @@ class ImageFolder(Indexable):
 
     def open(self, context: Context) -> Any:
         return _ImageFolderCursor(self, context)
+
+
+def folders_of(plan: Node) -> list[Folder]:
+    return [node.folder for node in plan.walk() if isinstance(node, ImageFolder)]
 
 
 class _WholeFiles(Traced):

@@ -13,6 +13,7 @@ from headrace.core.chunks import (
     Traced,
     concat,
     failed,
+    packed_batches,
     with_failures,
 )
 from headrace.core.errors import InvalidArgumentError
@@ -82,6 +83,11 @@ class _ParseCursor(ElementwiseCursor[ParseExample]):
             return self._parse_batches(good.elements, good.size, positions)
         if isinstance(good, Blobs | Traced):
             return self._parse_records(good, positions)
+        if packed := packed_batches(good):
+            return concat(
+                self._parse_batches(records, records.length, position)
+                for records, position in zip(packed, positions.reshape(-1, 1), strict=True)
+            )
         items = good.rows()
         if not any(map(_is_batch, items)):
             return self._parse_records(Rows(items), positions)

@@ -1,9 +1,11 @@
 """Any image file to upright RGB pixels: JPEGs by the short way, and all else through Pillow."""
 
 import io
+import struct
 from collections.abc import Callable
 
 import numpy as np
+from isal.isal_zlib import crc32
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from headrace.core.errors import DataLossError, Error, InvalidArgumentError
@@ -70,8 +72,8 @@ def _with_pillow(data: bytes, max_pixels: int) -> Pixels:
     try:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             _refuse_large((image.height, image.width), max_pixels)
-            image.verify()  # Only this reads a PNG's checksums, and it uses the image up.
-        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+            if image.format == "PNG":
+                _check_png(data)
             ImageOps.exif_transpose(image, in_place=True)
             return _as_rgb(image)
     except (Error, MemoryError):
@@ -89,6 +91,18 @@ def _with_pillow(data: bytes, max_pixels: int) -> Pixels:
         raise DataLossError(f"The image is cut short or damaged: {error}") from error
 
 
+def _check_png(data: bytes) -> None:
+    """Pillow reads the pixels' checksums only in `verify`, which needs an opening of its own."""
+    view, at, kind = memoryview(data), len(b"\x89PNG\r\n\x1a\n"), b""
+    while kind != b"IEND":
+        length, kind = struct.unpack_from(">I4s", data, at)
+        if (crc32(view[at + 4 : at + 8 + length]),) != struct.unpack_from(
+            ">I", data, at + 8 + length
+        ):
+            raise ValueError(f"the checksum of its chunk {kind!r} is wrong")
+        at += 12 + length
+
+
 def _as_rgb(image: Image.Image) -> Pixels:
     if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
         # Pillow would clip these at 255, rather than scale them.
@@ -98,5 +112,6 @@ def _as_rgb(image: Image.Image) -> Pixels:
             "The image has signed, 32-bit or floating-point samples, so its white is unknown. "
             "Read it with Pillow, and scale it yourself."
         )
-    # Pillow warns if a palette's transparency is dropped in one step.
-    return np.array((image.convert("RGBA") if image.mode == "P" else image).convert("RGB"))
+    if image.mode == "P":  # Pillow warns if a palette's transparency is dropped in one step.
+        image = image.convert("RGBA")
+    return np.array(image if image.mode == "RGB" else image.convert("RGB"))

@@ -2,14 +2,16 @@
 
 import os
 import re
+import zlib
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace.core.errors import NotFoundError
+from headrace.core.errors import FailedPreconditionError, NotFoundError
 from headrace.core.fingerprint import digest
+from headrace.core.lazy import cached_property
 from headrace.formats import files
 from headrace.formats.remote.store import retried
 from headrace.formats.remote.urls import revealed
@@ -48,14 +50,14 @@ class Folder:
                 f"{root} has no images in folders of classes, such as 'cat/1.jpg'. For images "
                 "without classes, use `Dataset.list_files` and `hr.io.read_file`."
             )
-        images.sort(key=lambda entry: entry.path.split("/"))
-        self._paths, sizes, versions = zip(*images, strict=True)
+        images.sort(key=lambda entry: entry.path.replace("/", "\0"))  # Folder by folder.
+        self._paths, self._sizes, versions = zip(*images, strict=True)
         self.classes = sorted({entry.path.partition("/")[0] for entry in inside})
         numbers = {name: number for number, name in enumerate(self.classes)}
         self.labels = np.array([numbers[path.partition("/")[0]] for path in self._paths], np.int64)
         # A checkpoint outlasts a copy of the folder. A cache, which compares every attribute, must
         # not outlast a change to one file.
-        self.digest = digest(repr((self.classes, self._paths, sizes)), 8).hex()
+        self.digest = digest(repr((self.classes, self._paths, self._sizes)), 8).hex()
         self._version = digest(repr(versions), 8)
 
     def __len__(self) -> int:
@@ -67,6 +69,27 @@ class Folder:
     def __getitem__(self, index: int) -> bytes:
         with files.open_file(self.name(index)) as file:
             return file.read()
+
+    @cached_property
+    def marks(self) -> bytes:
+        """Four bytes for each file's path and size, by which a checkpoint can name a change."""
+        entries = map("{} {}".format, self._paths, self._sizes)
+        return np.array(list(map(zlib.crc32, map(os.fsencode, entries))), "<u4").tobytes()
+
+    def refuse_change(self, saved: bytes) -> None:
+        if saved == self.marks:
+            return
+        then, now = np.frombuffer(saved, "<u4"), np.frombuffer(self.marks, "<u4")
+        if (new := np.flatnonzero(~np.isin(now, then))).size:
+            detail = f"{self.name(new[0])} is new, or has changed"
+        else:
+            kept = int(np.isin(then, now).argmin())
+            place = f"after {self.name(kept - 1)}" if kept else f"before {self.name(0)}"
+            detail = f"the one that came just {place} is gone"
+        raise FailedPreconditionError(
+            f"The checkpoint was saved from other images ({len(then)} then, {len(now)} now): "
+            f"{detail}."
+        )
 
 
 def _remote_entries(root: str) -> Iterator[_Entry]:
