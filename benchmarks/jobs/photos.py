@@ -1,6 +1,9 @@
 """JPEGs of 85 KB in TFRecords: a random resized crop to 224, a flip, and batches of 64."""
 
 import io
+import os
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -39,20 +42,49 @@ def _shard(index):
         yield hr.io.encode_example({"image": photos[label], "label": label})
 
 
-def _headrace(files, antialias):
+def _examples(files):
     import headrace as hr
-
-    def augment(example, rng):
-        data = example["image"]
-        crop = hr.image.decode_random_resized_crop(data, _SIZE, rng, antialias=antialias)
-        return hr.image.random_flip(crop, rng), example["label"]
 
     features = {
         "image": hr.io.FixedLenFeature([], bytes),
         "label": hr.io.FixedLenFeature([], np.int64),
     }
-    examples = hr.TFRecordDataset(files).parse_example(features)
-    return examples.random_map(augment, seed=0, num_parallel_calls=hr.AUTOTUNE).batch(64).prefetch()
+    return hr.TFRecordDataset(files).parse_example(features)
+
+
+def _crop(data, rng, antialias):
+    from headrace import image
+
+    crop = image.decode_random_resized_crop(data, _SIZE, rng, antialias=antialias)
+    return image.random_flip(crop, rng)
+
+
+def _headrace(files, antialias):
+    import headrace as hr
+
+    def augment(example, rng):
+        return _crop(example["image"], rng, antialias), example["label"]
+
+    crops = _examples(files).random_map(augment, seed=0, num_parallel_calls=hr.AUTOTUNE)
+    return crops.batch(64).prefetch()
+
+
+def _sketch(files, antialias):
+    """The same reader and decoder, and a bare thread for each core that fills whole batches."""
+
+    def fill(batch, rng):
+        images = np.empty((len(batch["image"]), _SIZE, _SIZE, 3), np.uint8)
+        for row, photo in enumerate(batch["image"]):
+            images[row] = _crop(photo, rng, antialias)
+        return images, batch["label"]
+
+    cores, pending = os.cpu_count(), deque()
+    with ThreadPoolExecutor(cores) as pool:
+        for number, batch in enumerate(_examples(files).batch(64)):
+            pending.append(pool.submit(fill, batch, np.random.default_rng(number)))
+            if len(pending) > cores + 1:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
 
 
 def _tf_data(files, antialias):
@@ -94,6 +126,7 @@ def _job(name, antialias, target=None):
     contenders = {
         "headrace": partial(_headrace, antialias=antialias),
         "tf.data": partial(_tf_data, antialias=antialias),
+        "sketch": partial(_sketch, antialias=antialias),
     }
     files = partial(data.tfrecords, "photos", _shard)
     return Job(name, _PHOTOS, files, contenders, target, canonical=_without_pixels)
