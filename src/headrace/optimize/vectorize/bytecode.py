@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 from headrace.optimize.vectorize.program import Declined
 
-_NEWEST_PYTHON = (3, 14)
+_NEWEST_PYTHON = (3, 15)
 
 _BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
@@ -162,7 +162,7 @@ class Frame:
     _load_method = _load_attr
     _load_fast_borrow = _load_fast
     _load_fast_borrow_load_fast_borrow = _load_fast_load_fast
-    _load_small_int = _return_const = _load_const
+    _load_common_constant = _load_small_int = _return_const = _load_const
 
     # Calls and operators
 
