@@ -3,7 +3,7 @@
 import multiprocessing
 import random
 import string
-from functools import cache
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
@@ -71,15 +71,11 @@ def _tokenize_and_pad(texts):
     return pad(list(map(tokenize, texts)))
 
 
-@cache
-def _pool():
-    return multiprocessing.get_context("fork").Pool(2)
-
-
 def sketch_tokens(texts):
-    """Two processes that are running already make whole batches, a few to a trip."""
+    """Two forks make whole batches, a few to a trip."""
     batches = [texts[start : start + BATCH] for start in range(0, len(texts), BATCH)]
-    return _pool().imap(_tokenize_and_pad, batches, chunksize=8)
+    with ProcessPoolExecutor(2, multiprocessing.get_context("fork")) as pool:
+        yield from pool.map(_tokenize_and_pad, batches, chunksize=8)
 
 
 class _Mapped:

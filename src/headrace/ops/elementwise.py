@@ -55,6 +55,11 @@ class Elementwise(OneToOne):
 
     residence: Residence = field(default_factory=Residence, kw_only=True)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.randomness:
+            _ = self.ordinal  # Now, while the stages before it know theirs, so nothing recurses.
+
     @property
     def singly(self) -> bool:
         """Whether the elements of a chunk are computed one by one, so that it may be cut up."""
@@ -91,7 +96,12 @@ class Elementwise(OneToOne):
     @cached_property
     def ordinal(self) -> int:
         """Keeps apart the streams of successive random maps that were given the same seed."""
-        stages = (node for node in self.input.walk() if isinstance(node, Elementwise))
+        source = self.input
+        while len(source.inputs) == 1:
+            if isinstance(source, Elementwise) and source.randomness:
+                return source.ordinal + 1
+            (source,) = source.inputs
+        stages = (node for node in source.walk() if isinstance(node, Elementwise))
         return len({stage.randomness for stage in stages if stage.randomness})
 
     def key(self, scope: Scope) -> Key:

@@ -30,7 +30,7 @@ _PATIENCE_SECONDS = 300.0
 
 _POLL_SECONDS = 0.05
 
-_LONGER = 5
+_LONGER = 2.5
 """A trip to an actor costs about this many trips to a local process."""
 
 
@@ -116,10 +116,6 @@ class ClusterWindow(ProcessWindow):
         super().__init__(context, asked)
         cpus = int(join().cluster_resources().get("CPU", 0))
         self.workers = max(cpus, 1) if asked == AUTOTUNE else asked
-
-    def before_delivery(self, demand: int, waiting: int) -> None:
-        """Pieces grow as fast as what has been consumed, since small ones waste their trips."""
-        super().before_delivery(max(demand, self.meter.elements), waiting)
 
     def after_piece(self, piece: Piece) -> None:
         super().after_piece(piece._replace(seconds=piece.seconds / _LONGER))

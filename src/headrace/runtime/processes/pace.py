@@ -5,13 +5,14 @@ from collections.abc import Callable
 from headrace.core.arguments import AUTOTUNE
 from headrace.core.chunks import Chunk
 from headrace.core.chunks.landing import LARGE_ELEMENT, hot_count
+from headrace.core.node import INFINITE
 from headrace.core.stage import Context, Stage
 from headrace.runtime.budget import cpu_budget
 from headrace.runtime.pace import PIECE_SECONDS, Window
 from headrace.runtime.processes.keeping import Residence
 from headrace.runtime.tuner import Piece
 
-_LONGER = 10
+_LONGER = 20
 """A trip to a process costs about this many hand-offs between threads, so pieces are longer."""
 
 _LARGER = 4
@@ -43,6 +44,7 @@ class ProcessWindow(Window):
         self.meter.in_processes = True
         self._known_size = context.node.size or 0
         self._one_trip = False
+        self._size = self._left = context.node.size or INFINITE
 
     def before_delivery(self, demand: int, waiting: int) -> None:
         """The first request is shared out at once, which saves the trips of growing to it.
@@ -51,6 +53,7 @@ class ProcessWindow(Window):
         """
         # Small pieces waste their trips, so they may grow as fast as what has been consumed.
         super().before_delivery(max(demand, self.meter.elements), waiting)
+        self._left = self._size - self.meter.elements % self._size - waiting
         if self._known_size:
             wanted, self._known_size = int(min(demand, self._known_size)), 0
             self._one_trip = wanted < self._residence.elements_a_second * PIECE_SECONDS
@@ -69,6 +72,8 @@ class ProcessWindow(Window):
         super().after_piece(piece._replace(seconds=piece.seconds / _LONGER))
         if self.piece == self.meter.request_limit and piece.seconds < _LONGER * PIECE_SECONDS:
             self.piece = min(_LARGER * self.piece, max(self._demand // self.workers, self.piece))
+        # They shrink towards the end, so that the workers finish together.
+        self.piece = int(min(self.piece, max(self._left / self.workers, _FIRST_PIECE)))
         self.whole_batches = self._suits_whole_batches(speed)
         if self.whole_batches:
             self.piece = self._batch_size
