@@ -127,7 +127,9 @@ def _run(command, folder):
 def _rows(name, folder):
     _run([*HEADRACE, "convert", name, "check.parquet", "--overwrite"], folder)
     table = pq.read_table(folder / "check.parquet")
-    return [table[key].to_numpy() for key in sorted(table.column_names)]
+    columns = [table[key].to_numpy() for key in sorted(table.column_names)]
+    # Each score fits float32, and a script prints no more digits than that needs.
+    return [column.astype(np.float32) if column.dtype == float else column for column in columns]
 
 
 def race(arguments, source, kind, script, rounds, only):
