@@ -7,7 +7,6 @@ from itertools import islice
 import numpy as np
 
 import headrace as hr
-from headrace.runtime.cluster.session import start_local_ray
 
 BATCH = 64
 BATCHES = 60
@@ -32,7 +31,7 @@ def trainer_seconds(shape):
 
 
 if __name__ == "__main__":
-    start_local_ray()
+    hr.start_local_ray()
     for name, shape in SHAPES.items():
         seconds = trainer_seconds(shape)
         cores = BATCH * WORK_SECONDS / seconds

@@ -22,11 +22,15 @@ def costly(row):
     return {"id": total}
 
 
+def image(row):
+    return {"image": np.full((224, 224, 3), row["id"] % 256, np.uint8)}
+
+
 @cache
 def cluster():
-    from headrace.runtime.cluster.session import start_local_ray
+    import headrace as hr
 
-    start_local_ray()
+    hr.start_local_ray()
 
 
 def headrace(function, count, vectorized, _):
@@ -55,5 +59,6 @@ def job(name, function, count, target, vectorized=False):
 JOBS = [
     job("ray-cheap", cheap, 200_000, 2.0),
     job("ray-vectorized", cheap, 1_000_000, 2.0, vectorized=True),
-    job("ray-costly", costly, 4_096, 1.0),
+    job("ray-costly", costly, 2_048, 1.0),
+    job("ray-images", image, 2_048, 1.0),
 ]

@@ -97,11 +97,15 @@ def test_a_sharding_splits_each_batch():
 
 def test_each_process_gives_its_part_of_a_batch_and_saves_its_own_state(tmp_path):
     code = """
-        import sys, jax, orbax.checkpoint as ocp, headrace as hr
+        import sys, jax, pytest, orbax.checkpoint as ocp, headrace as hr
         from headrace.integrations.orbax import IteratorState
         address, rank, folder = sys.argv[1], int(sys.argv[2]), sys.argv[3]
         jax.config.update("jax_platforms", "cpu")
+        early = hr.Dataset.range(4).distribute()  # Must not start JAX's back end.
         jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address)
+        with pytest.raises(hr.FailedPreconditionError, match="joined a job of 2 ranks"):
+            iter(early)
+        assert list(hr.Dataset.range(4).distribute()) == [rank, rank + 2]
         sharding = jax.NamedSharding(jax.make_mesh((2,), ("data",)), jax.P("data"))
         dataset = hr.Dataset.range(12).distribute().batch(2).prefetch_to_device(sharding)
         first, second = iter(dataset), iter(dataset)

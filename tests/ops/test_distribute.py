@@ -1,6 +1,4 @@
 import itertools
-import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -24,7 +22,7 @@ LAUNCHERS = [
 
 @pytest.fixture(autouse=True)
 def _no_launcher(monkeypatch):
-    for name in itertools.chain(*LAUNCHERS):
+    for name in itertools.chain(*LAUNCHERS, ["SLURM_JOB_ID"]):
         monkeypatch.delenv(name, raising=False)
 
 
@@ -130,11 +128,13 @@ def test_the_rank_comes_from_the_launcher(monkeypatch, size, rank):
         hr.Dataset.range(6).distribute()
 
 
-def test_the_rank_comes_from_jax_once_it_has_joined_a_job(monkeypatch):
-    job = SimpleNamespace(is_initialized=lambda: True)
-    jax = SimpleNamespace(distributed=job, process_count=lambda: 2, process_index=lambda: 1)
-    monkeypatch.setitem(sys.modules, "jax", jax)
-    assert ints(hr.Dataset.range(4).distribute()) == [1, 3]
+def test_a_slurm_script_is_one_rank_until_srun_starts_it(monkeypatch):
+    monkeypatch.delenv("SLURM_STEP_ID", raising=False)
+    for name, value in {"SLURM_JOB_ID": "7", "SLURM_NTASKS": "2", "SLURM_PROCID": "0"}.items():
+        monkeypatch.setenv(name, value)
+    assert ints(hr.Dataset.range(4).distribute()) == [0, 1, 2, 3]
+    monkeypatch.setenv("SLURM_STEP_ID", "0")
+    assert ints(hr.Dataset.range(4).distribute()) == [0, 2]
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,11 @@ def find_ranks() -> tuple[int, int] | None:
         return jax.process_count(), jax.process_index()
     for size_name, rank_name in _VARIABLES:
         size, rank = os.environ.get(size_name), os.environ.get(rank_name, "")
-        if not size or (not rank and (size == "1" or size_name == "SLURM_NTASKS")):
+        if (
+            not size
+            or (size == "1" and not rank)
+            or (size_name == "SLURM_NTASKS" and _outside_srun())
+        ):
             continue
         if not (size.isdecimal() and rank.isdecimal() and int(rank) < int(size)):
             raise InvalidArgumentError(
@@ -33,3 +37,9 @@ def find_ranks() -> tuple[int, int] | None:
             )
         return int(size), int(rank)
     return None
+
+
+def _outside_srun() -> bool:
+    """A batch script has the job's variables, and is itself only one process."""
+    in_script = "SLURM_JOB_ID" in os.environ and "SLURM_STEP_ID" not in os.environ
+    return in_script or "SLURM_PROCID" not in os.environ

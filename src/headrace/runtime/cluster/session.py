@@ -63,9 +63,11 @@ def start_local_ray(num_cpus: int | None = None) -> None:
 
     It listens only on loopback, has no dashboard, reports no usage and claims no accelerator.
 
-    >>> hr.start_local_ray(num_cpus=2)  # doctest: +SKIP
-    >>> list(hr.Dataset.from_list([-1, -2]).map(abs, executor="ray"))  # doctest: +SKIP
+    >>> import ray
+    >>> hr.start_local_ray(num_cpus=1)
+    >>> list(hr.Dataset.from_list([-1, -2]).map(abs, executor="ray"))
     [1, 2]
+    >>> ray.shutdown()
     """
     cpus = None if num_cpus is None else arguments.integer("num_cpus", num_cpus, 1)
     ray = import_ray()
