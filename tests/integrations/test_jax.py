@@ -181,7 +181,7 @@ def test_orbax_refusals(tmp_path):
             restore(hr.Dataset.range(3))
         (file,) = tmp_path.glob("1/data/process-*")
         file.write_bytes(file.read_bytes()[:-9])
-        with pytest.raises(hr.DataLossError, match="process-0-of-1 is damaged"):
+        with pytest.raises(hr.DataLossError, match=r"(?s)is damaged.*process-0-of-1"):
             restore(_stream())
         file.unlink()
         with pytest.raises(FileNotFoundError, match="holds no iterator's state"):

@@ -4,8 +4,7 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import Any
 
-import msgpack
-
+from headrace import checkpoint
 from headrace.core.errors import InvalidArgumentError, NotFoundError
 from headrace.core.extras import require
 from headrace.iterator import Iterator
@@ -16,7 +15,7 @@ _jax = require("jax", "jax", "Saving with Orbax")
 
 class _Handler(_ocp.CheckpointHandler):  # type: ignore[misc, name-defined]
     def save(self, directory: Any, args: "IteratorState") -> None:
-        _own_file(directory).write_bytes(args._packed())
+        checkpoint.write(args._state(), str(_own_file(directory)))
 
     def restore(self, directory: Any, args: "IteratorState") -> Iterator:
         args._restore(directory)
@@ -52,10 +51,10 @@ class IteratorState(_ocp.args.CheckpointArgs):  # type: ignore[misc, name-define
             )
 
     async def save(self, directory: Any) -> Awaitable[None]:
-        packed = self._packed()
+        state = self._state()
 
         async def write() -> None:
-            _own_file(await directory.await_creation()).write_bytes(packed)
+            checkpoint.write(state, str(_own_file(await directory.await_creation())))
 
         return write()
 
@@ -65,8 +64,8 @@ class IteratorState(_ocp.args.CheckpointArgs):  # type: ignore[misc, name-define
 
         return read()
 
-    def _packed(self) -> bytes:
-        return msgpack.packb(self.iterator.state_dict(allow_pickle=self.allow_pickle))
+    def _state(self) -> dict[str, Any]:
+        return self.iterator.state_dict(allow_pickle=self.allow_pickle)
 
     def _restore(self, directory: Any) -> None:
         # Saved by another number of processes, the first one's state serves where the plan

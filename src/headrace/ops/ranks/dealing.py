@@ -6,6 +6,7 @@ of it. Padding goes through that block again, so a stream needs to remember noth
 
 from dataclasses import field
 from typing import Any, ClassVar
+from weakref import WeakSet
 
 import numpy as np
 
@@ -110,8 +111,21 @@ class DistributeFiles(Distribute):
         return [f"rank {self.rank} of {self.num_replicas} reads only its own files"]
 
 
+_undistributed: WeakSet[Node] = WeakSet()
+"""Plans that need no second search. Each `filter` that is added asks about all before it."""
+
+
 def dealers(plan: Node) -> list[Distribute]:
-    return [node for node in plan.walk() if isinstance(node, Distribute)]
+    """Each `Distribute` of a plan, depth first from the output."""
+    seen: dict[Node, None] = {}
+    stack = [plan]
+    while stack:
+        if (node := stack.pop()) not in seen and node not in _undistributed:
+            seen[node] = None
+            stack.extend(reversed(node.inputs))
+    if not (found := [node for node in seen if isinstance(node, Distribute)]):
+        _undistributed.add(plan)
+    return found
 
 
 class StreamCursor(UnaryCursor[Distribute]):

@@ -4,6 +4,7 @@ One rank may look at a batch that the others do not, so such a pass does not cou
 is abandoned later, nobody knows whether all ranks made it, so the user has to name the next epoch.
 """
 
+import sys
 from contextlib import suppress
 from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
@@ -32,6 +33,7 @@ class Pass:
     """An iteration over a distributed plan. It outlives its iterator, and holds none of it."""
 
     ended = False
+    _is_finalizing = staticmethod(sys.is_finalizing)
 
     def __init__(self, stage: Stage, *, restored: bool) -> None:
         self._start, self._meter, self._restored = stage.position, stage.meter, restored
@@ -47,6 +49,8 @@ class Pass:
 
     def settle(self) -> None:
         """Counts the pass or takes it back. If it can do neither, the next one is refused."""
+        if self._is_finalizing():  # The modules that this needs may be gone.
+            return
         taken = self._meter.elements
         position = self._start + taken
         whole = position >= self._share or (self.ended and position < self._cut)
