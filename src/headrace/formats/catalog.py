@@ -34,7 +34,8 @@ class Catalog:
         self.names = object_array(names)
         self.stamps = [stamp for stamp, _ in entries]
         self.tables = [table for _, table in entries]
-        self.local = all(map(files.is_local, names))
+        self.paths: list[Any] = list(map(files.local_path, names))
+        self.local = None not in self.paths
         self.locate = form.locator(self.tables) if isinstance(form, SpanFormat) else None
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -18,6 +18,7 @@ _SIGNATURES = {
     "BZ2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)",  # A block, or the end.
     "XZ": rb"\xfd7zXZ\x00",
 }
+_SIGNATURE = re.compile(b"|".join(b"(?P<%b>%b)" % (n.encode(), s) for n, s in _SIGNATURES.items()))
 
 
 class Codec(NamedTuple):
@@ -37,9 +38,8 @@ def compression_type(value: Any) -> str | None:
 
 def recognize(head: bytes) -> str:
     """The compression that a file's first bytes announce."""
-    for name, signature in _SIGNATURES.items():
-        if re.match(signature, head):
-            return name
+    if signature := _SIGNATURE.match(head):
+        return str(signature.lastgroup)
     if len(head) > 1 and head[0] & 0x8F == 0x08 and int.from_bytes(head[:2]) % 31 == 0:
         return "ZLIB"
     return ""

@@ -1,11 +1,13 @@
 """Files that take the place of the old ones only once they are whole."""
 
+import io
 import os
 import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from types import TracebackType
 from typing import BinaryIO, cast
 
@@ -13,6 +15,8 @@ from headrace.core.errors import NotFoundError
 from headrace.formats import files
 from headrace.formats.globbing import UNFINISHED
 from headrace.formats.remote.store import retried
+
+_DESCRIPTORS = "/proc/self/fd"
 
 
 class Draft:
@@ -47,10 +51,11 @@ def draft_of(name: str, durable: bool = False) -> Draft:
     """For a path or a URL. A `durable` file also survives a power cut."""
     if (path := files.local_path(name)) is None:
         return _RemoteDraft(name)
-    if os.path.exists(path) and not os.path.isfile(path):  # A pipe or a device is not replaced.
-        return Draft(open(path, "wb"))
+    exists = os.path.lexists(path)
+    if exists and os.path.exists(path) and not os.path.isfile(path):
+        return Draft(open(path, "wb"))  # A pipe or a device is not replaced.
     try:
-        return _LocalDraft(os.path.realpath(path) if os.path.islink(path) else path, durable)
+        return _LocalDraft(os.path.realpath(path) if exists else os.path.abspath(path), durable)
     except FileNotFoundError:
         raise NotFoundError(f"The folder of {name} does not exist.") from None
 
@@ -63,15 +68,17 @@ class _LocalDraft(Draft):
     """Where the system can, it has no name at first, so a killed process leaves nothing behind."""
 
     def __init__(self, path: str, durable: bool) -> None:
-        self._target = os.path.abspath(path)
-        self._folder = os.path.dirname(self._target)
-        self._temporary = os.path.join(self._folder, _temporary_name())
+        self._target = path
+        self._folder = os.path.dirname(path)
         self._durable = durable
         self._published = False
-        descriptor = _unnamed_file(self._folder)
-        self._named = descriptor is None
-        place = self._temporary if descriptor is None else descriptor
-        super().__init__(open(place, "wb+"))  # noqa: SIM115
+        self._temporary: str | None = None
+        place: int | str
+        try:
+            place = os.open(self._folder, _unnamed_flags(), 0o666)
+        except (AttributeError, OSError):
+            place = self._temporary = os.path.join(self._folder, _temporary_name())
+        super().__init__(open(place, "wb+", io.DEFAULT_BUFFER_SIZE))  # noqa: SIM115
 
     def publish(self) -> None:
         super().publish()
@@ -79,21 +86,28 @@ class _LocalDraft(Draft):
             os.fsync(self.file.fileno())
         if self._published:
             return
-        if not self._named:
-            # Only with a folder's descriptor, unused here, does `link` follow the link.
-            descriptor = self.file.fileno()
-            os.link(_path_of(descriptor), self._temporary, src_dir_fd=descriptor)
-            self._named = True
-        with suppress(OSError):
-            shutil.copymode(self._target, self._temporary)
-        os.replace(self._temporary, self._target)
-        self._published, self._named = True, False
+        if self._temporary is None:
+            try:
+                self._link(self._target)
+            except FileExistsError:
+                self._link(temporary := os.path.join(self._folder, _temporary_name()))
+                self._temporary = temporary
+        if self._temporary:
+            with suppress(OSError):
+                shutil.copymode(self._target, self._temporary)
+            os.replace(self._temporary, self._target)
+        self._published, self._temporary = True, None
         if self._durable:
             sync(self._folder)
 
+    def _link(self, path: str) -> None:
+        # Only with a folder's descriptor, unused here, does `link` follow the link.
+        descriptor = self.file.fileno()
+        os.link(f"{_DESCRIPTORS}/{descriptor}", path, src_dir_fd=descriptor)
+
     def close(self) -> None:
         super().close()
-        if self._named:
+        if self._temporary:
             with suppress(OSError):
                 os.remove(self._temporary)
 
@@ -135,15 +149,8 @@ def sync(path: str | os.PathLike[str]) -> None:
             os.close(descriptor)
 
 
-def _path_of(descriptor: int) -> str:
-    return f"/proc/self/fd/{descriptor}"
-
-
-def _unnamed_file(folder: str) -> int | None:
-    """Linux has them, on most of its local file systems."""
-    with suppress(AttributeError, OSError):
-        descriptor = os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666)
-        if os.path.exists(_path_of(descriptor)):
-            return descriptor
-        os.close(descriptor)
-    return None
+@cache
+def _unnamed_flags() -> int:
+    """Raises unless this is Linux, most of whose local file systems have files without a name."""
+    os.stat(_DESCRIPTORS)
+    return os.O_TMPFILE | os.O_RDWR

@@ -146,21 +146,16 @@ def beside(name: str, system: Any, path: str, other: str) -> str:
     return as_name(before + other + after if found else system.unstrip_protocol(other))
 
 
-def open_file(name: str, mode: str = "rb") -> BinaryIO:
-    """A file that changes while it is read raises a `DataLossError`.
+def open_file(name: str) -> BinaryIO:
+    """For reading. A file that changes meanwhile raises a `DataLossError`.
 
-    A remote file that is opened for reading reports being absent when it is first used.
+    A remote file reports being absent when it is first used.
     """
     try:
-        if (path := local_path(name)) is not None:
-            return cast(BinaryIO, LocalFile(path) if mode == "rb" else open(path, mode))
-        if mode == "rb":
-            return cast(BinaryIO, RemoteFile(store_of(name)))
-        system, path = locate(name)
-        return cast(BinaryIO, system.open(path, mode))
+        path = local_path(name)
+        return cast(BinaryIO, RemoteFile(store_of(name)) if path is None else LocalFile(path))
     except FileNotFoundError:
-        missing = name if mode == "rb" else f"The folder of {name}"
-        raise NotFoundError(f"{missing} does not exist.") from None
+        raise NotFoundError(f"{name} does not exist.") from None
 
 
 def stamp(name: str) -> Stamp:

@@ -12,9 +12,9 @@ from headrace.core.errors import DataLossError
 from headrace.core.spec import Spec
 from headrace.formats.compression import recognize
 from headrace.formats.files import size_of
-from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Numbers, Report, Table
+from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Report, Table
 from headrace.formats.scanner import Scanner
-from headrace.formats.spans import Locate, Places, SpanFormat
+from headrace.formats.spans import Locate, Places, SpanFormat, SpanTable
 from headrace.formats.streams import Stream
 
 _TRIAL_BYTES = 4096
@@ -44,18 +44,22 @@ class FixedLengthFormat(SpanFormat):
         size = self._stream(file).remaining
         return None if size is None else self._records_in(size)
 
-    def table(self, file: BinaryIO, name: str, report: Report) -> Table:
+    def table(self, file: BinaryIO, name: str, report: Report) -> SpanTable:
         self._stream(file).refuse_compression()
         if (count := self._records_in(size := size_of(file))) is None:
             raise DataLossError(f"Cannot index {name}: {self.misfit(size)}.")
-        return _Table(count)
+        return _Table(self, count)
+
+    def span(self, number: Any) -> tuple[Any, Any]:
+        """Also for an array of numbers."""
+        start = number * self.record_bytes + self.header_bytes
+        return start, start + self.record_bytes
 
     def locator(self, tables: Sequence[Table]) -> Locate:
-        def locate(owners: Numbers, numbers: Numbers) -> tuple[Numbers, Numbers]:
-            starts = numbers * self.record_bytes + self.header_bytes
-            return starts, starts + self.record_bytes
+        return lambda owners, numbers: self.span(numbers)
 
-        return locate
+    def decode_one(self, span: bytes) -> bytes:
+        return span
 
     def decode(self, spans: Blobs, places: Places) -> Chunk:
         return places.trace(spans)
@@ -85,9 +89,13 @@ class FixedLengthFormat(SpanFormat):
         return Stream(file, self.compression, is_plain)
 
 
-class _Table(Table):
-    def __init__(self, size: int) -> None:
+class _Table(SpanTable):
+    def __init__(self, form: FixedLengthFormat, size: int) -> None:
+        self._format = form
         self.size = size
+
+    def span(self, number: int) -> tuple[int, int]:
+        return self._format.span(number)
 
 
 class _Scanner(Scanner):

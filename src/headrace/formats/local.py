@@ -10,16 +10,25 @@ from headrace.core.errors import DataLossError
 Stamp = tuple[Any, ...]
 """A file's size, and whatever its store changes with each write."""
 
-CHANGED = "the file changed while it was being read"
+
+def changed(name: str, cut: bool = False) -> DataLossError:
+    what = "was cut short" if cut else "changed"
+    return DataLossError(f"{name} {what} while it was being read")
 
 
 def local_stamp(file: str | int) -> Stamp:
-    return _stamp(os.stat(file))
-
-
-def _stamp(status: os.stat_result) -> Stamp:
-    """The time of a pipe or a device tells nothing about what was read from it."""
+    status = os.stat(file)
+    # The time of a pipe or a device tells nothing about what was read from it.
     return status.st_size, status.st_mtime_ns if stat.S_ISREG(status.st_mode) else None
+
+
+def read_span(path: str, start: int, stop: int) -> tuple[bytes, Stamp]:
+    """Some bytes of a file, and its stamp after they were read."""
+    with io.FileIO(path) as file:
+        file.seek(start)
+        if len(data := file.read(stop - start)) < stop - start:
+            raise changed(path, cut=True)
+        return data, local_stamp(file.fileno())
 
 
 class _Watched(io.FileIO):
@@ -30,6 +39,9 @@ class _Watched(io.FileIO):
     def readinto(self, buffer: Any) -> int:
         count = super().readinto(buffer)
         self._refuse_change()
+        if not count and self.stamp[0] and self.tell() < self.stamp[0]:
+            # A network file system may report an old stamp for a while.
+            raise changed(self.name, cut=True)
         return count or 0
 
     def readall(self) -> bytes:
@@ -39,8 +51,7 @@ class _Watched(io.FileIO):
 
     def _refuse_change(self) -> None:
         if (now := local_stamp(self.fileno())) != self.stamp:
-            cut = now[0] < self.stamp[0]
-            raise DataLossError(CHANGED.replace("changed", "was cut short") if cut else CHANGED)
+            raise changed(self.name, cut=now[0] < self.stamp[0])
 
 
 class LocalFile(io.BufferedReader):

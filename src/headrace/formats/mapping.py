@@ -5,19 +5,24 @@ import errno
 import mmap
 import os
 import weakref
-from functools import cache
+from functools import cache, partial
 from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.core.errors import DataLossError
+from headrace.formats.local import changed
+from headrace.runtime.threads import Task
 
 MOST_MAPS = 32768
 """Half of what Linux allows a process by default. The allocator needs some too."""
 
 _SPANS_PER_CALL = 1024  # IOV_MAX
 _BYTES_PER_CALL = 2**30
+_SHARED_FROM_BYTES = 2**20
+"""A copy mostly waits for memory, so from this size on a second thread does half of it."""
+
+_Numbers = NDArray[np.int64]
 
 _addresses: set[int] = set()
 
@@ -74,7 +79,7 @@ def can_guard() -> bool:
     return _system_copy(np.array([[byte.ctypes.data + 1, 1]], np.uintp), byte[:1]) == 1
 
 
-def copy_out(addresses: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArray[np.uint8]:
+def copy_out(addresses: _Numbers, lengths: _Numbers) -> NDArray[np.uint8]:
     """Spans of maps, back to back. If `can_guard`, a page that its file has lost is an error.
 
     The rest of the page in which a file was cut reads as zeros, so check the file afterwards.
@@ -82,11 +87,22 @@ def copy_out(addresses: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArra
     if not can_guard():
         parts = map(ctypes.string_at, addresses.tolist(), lengths.tolist())
         return np.frombuffer(bytearray().join(parts), np.uint8)
-    spans = np.empty((len(lengths), 2), np.uintp)
-    spans[:, 0], spans[:, 1] = addresses, lengths
     ends = lengths.cumsum()
     target = np.empty(ends[-1] if len(ends) else 0, np.uint8)
-    done = 0
+    if len(target) < _SHARED_FROM_BYTES or not (half := len(ends) // 2):
+        _copy(addresses, lengths, target)
+        return target
+    middle = ends[half - 1]
+    helper = Task(partial(_copy, addresses[half:], lengths[half:], target[middle:]))
+    _copy(addresses[:half], lengths[:half], target[:middle])
+    helper.result()
+    return target
+
+
+def _copy(addresses: _Numbers, lengths: _Numbers, target: NDArray[np.uint8]) -> None:
+    spans = np.empty((len(lengths), 2), np.uintp)
+    spans[:, 0], spans[:, 1] = addresses, lengths
+    ends, done = lengths.cumsum(), 0
     while done < len(target):
         first = ends.searchsorted(done, "right")
         left = int(ends[first]) - done
@@ -96,9 +112,8 @@ def copy_out(addresses: NDArray[np.int64], lengths: NDArray[np.int64]) -> NDArra
         if (count := _system_copy(group, target[done:stop])) <= 0:
             if count and ctypes.get_errno() != errno.EFAULT:
                 raise _os_error()
-            raise DataLossError("the file was cut short while it was being read")
+            raise changed("the file", cut=True)
         done += count
-    return target
 
 
 def _system_copy(spans: NDArray[np.uintp], target: NDArray[np.uint8]) -> int:

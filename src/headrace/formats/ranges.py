@@ -13,7 +13,7 @@ from headrace.core.errors import FailedPreconditionError
 from headrace.core.ragged import splits_from
 from headrace.formats import files, mapping
 from headrace.formats.catalog import Catalog
-from headrace.formats.local import Stamp
+from headrace.formats.local import Stamp, local_stamp, read_span
 from headrace.formats.reader import Numbers
 from headrace.formats.remote.store import Store
 from headrace.runtime.fanout import map_at_once
@@ -62,7 +62,7 @@ class RangeReader:
                     data = mapping.copy_out(self._addresses[owners] + starts, lengths)
                 finally:  # Afterwards, since a writer changes the stamp before the bytes.
                     for file in touched.tolist():
-                        self._refuse_change(file, files.stamp(self._catalog.names[file]))
+                        self._refuse_change(file, local_stamp(self._catalog.paths[file]))
                 return Blobs.from_splits(data, splits)
         data = np.empty(splits[-1], np.uint8)
 
@@ -73,6 +73,12 @@ class RangeReader:
         groups = by_file(owners)
         list(map(read, groups)) if self._catalog.local else map_at_once(read, groups)
         return Blobs.from_splits(data, splits)
+
+    def read_one(self, file: int, start: int, stop: int) -> bytes:
+        """A shortcut for one small span of a local file."""
+        data, stamp = read_span(self._catalog.paths[file], start, stop)
+        self._refuse_change(file, stamp)
+        return data
 
     def _map(self, file: int) -> bool:
         if room := mapping.has_room():
@@ -85,7 +91,7 @@ class RangeReader:
         self, file: int, starts: Numbers, ends: Numbers, target: NDArray[np.uint8], at: Numbers
     ) -> None:
         """Copies each span to its offset in `target`."""
-        if not files.is_local(self._catalog.names[file]):
+        if self._catalog.paths[file] is None:
             fetch = partial(_fetch, self._store(file), starts, ends, target, at)
             map_at_once(fetch, _neighbours(starts, ends))
             return

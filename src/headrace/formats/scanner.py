@@ -84,7 +84,7 @@ class Scanner:
         self.data = self.data[size:]
         self.offset += size
         self.number += elements.length
-        last = not len(self.data) and self.stream.remaining == 0
+        last = not len(self.data) and self.stream.ended
         return Block(elements, {"offset": self.offset, "record": self.number}, last)
 
     def damage(self, problem: str) -> Failure:
@@ -97,7 +97,7 @@ class Scanner:
     def _read(self, wanted: int) -> bool:
         """Reads on into a new buffer, since earlier chunks still use the old one."""
         held, remaining, needed = len(self.data), self.stream.remaining, self.needed()
-        if remaining == 0:
+        if self.stream.ended:
             return False
         lacking = needed - held if needed else held
         if remaining is None or not needed:

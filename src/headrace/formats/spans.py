@@ -36,13 +36,22 @@ Locate = Callable[[Numbers, Numbers], tuple[Numbers, Numbers]]
 """From the numbers of files, and of elements in them, to where those elements start and end."""
 
 
-class _IndexedTable(Table):
+class SpanTable(Table):
     """The engine reads the spans itself, of many files in one go, so there is no `gather`."""
 
+    def span(self, number: int) -> tuple[int, int]:
+        """Where one element starts and ends."""
+        raise NotImplementedError
+
+
+class _IndexedTable(SpanTable):
     def __init__(self, index: Index) -> None:
         self.boundaries = index.boundaries
         self.size = len(index.boundaries) - 1
         self.intact = not index.damaged
+
+    def span(self, number: int) -> tuple[int, int]:
+        return self.boundaries.item(number), self.boundaries.item(number + 1)
 
 
 class _Lookup:
@@ -80,7 +89,11 @@ class SpanFormat(Format):
         """One element or failure for each span. They lie back to back, and fill their buffer."""
         raise NotImplementedError
 
-    def table(self, file: BinaryIO, name: str, report: Report) -> Table:
+    def decode_one(self, span: bytes) -> Any:
+        """A shortcut for one element. None leaves it to `decode`, which can report damage."""
+        return None
+
+    def table(self, file: BinaryIO, name: str, report: Report) -> SpanTable:
         def scan() -> Iterator[Numbers | Failure]:
             file.seek(0)
             for found in self.boundaries(file, name):

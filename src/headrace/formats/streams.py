@@ -30,18 +30,25 @@ class Stream:
         self._file_size = size_of(file)
         if compression is None:
             head = file.read(16)
-            compression = "" if is_plain(head) else recognize(head)
+            if (compression := recognize(head)) and is_plain(head):
+                compression = ""
             file.seek(0)
         self._compression = compression
         self._pieces = self._inflate() if compression else None
         self._piece = memoryview(b"")
         self._damage: DataLossError | None = None
+        self._drained = False
         self.offset = 0
 
     @property
     def remaining(self) -> int | None:
         """How many bytes are left, if that is known."""
         return None if self._pieces else self._file_size - self.offset
+
+    @property
+    def ended(self) -> bool:
+        """Whether it is known that neither bytes nor damage are left."""
+        return self._drained or self.remaining == 0
 
     def refuse_compression(self) -> None:
         """For `Format.table`, since compressed data can only be read from its start."""
@@ -51,7 +58,7 @@ class Stream:
     def peek(self, count: int) -> bytes:
         """The first bytes of an unread stream. Compressed data may give fewer than it has."""
         if self._pieces is None:
-            head = self._file.read(count)
+            head = self._file.read(min(count, self._file_size))
             self._file.seek(0)
             return head
         self._piece = self._piece or memoryview(next(self._pieces, b""))
@@ -74,6 +81,7 @@ class Stream:
             while filled < len(buffer) and (count := self._read_some(buffer[filled:])):
                 filled += count
                 self.offset += count
+            self._drained = filled < len(buffer)
         except DataLossError as damage:
             self._damage = damage
             if not filled:
@@ -82,10 +90,7 @@ class Stream:
 
     def _read_some(self, buffer: memoryview) -> int:
         if self._pieces is None:
-            count: int = self._file.readinto(buffer)  # type: ignore[attr-defined]
-            if not count and self.offset < self._file_size:
-                raise DataLossError("the file was cut short while it was being read")
-            return count
+            return int(self._file.readinto(buffer))  # type: ignore[attr-defined]
         if not self._piece:
             self._piece = memoryview(next(self._pieces, b""))
         count = min(len(buffer), len(self._piece))
@@ -133,8 +138,10 @@ class Stream:
             raise DataLossError(f"the file ends inside its {self._compression} stream")
 
     def _inputs(self, careful_from: int | None) -> Iterator[bytes]:
-        while data := self._file.read(_INPUT_BYTES):
-            if careful_from is None or self._file.tell() <= careful_from:
+        position = 0
+        while data := self._file.read(min(_INPUT_BYTES, self._file_size - position)):
+            position += len(data)
+            if careful_from is None or position <= careful_from:
                 yield data
             else:
                 yield from (data[index : index + 1] for index in range(len(data)))

@@ -1,6 +1,7 @@
 """Reads text files line by line."""
 
 import codecs
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
@@ -24,9 +25,12 @@ from headrace.formats.streams import Stream
 MAX_LINE_BYTES = 2**28
 
 _HEAD_BYTES = 64 * 1024
-_BOM = "\ufeff"
 # The mark of UTF-32 starts with that of UTF-16, so it comes first.
-_MARKED = ("utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
+_MARKED = {
+    "\ufeff".encode(encoding): encoding
+    for encoding in ("utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
+}
+_MARK = re.compile(b"|".join(_MARKED))
 _WIDE = ("utf-16", "utf-32")
 
 
@@ -86,8 +90,8 @@ class _Dialect(NamedTuple):
     def of(stream: Stream, encoding: str | None, name: str) -> "_Dialect":
         head, start = stream.peek(_HEAD_BYTES), 0
         if encoding:
-            found = next((e for e in _MARKED if head.startswith(_BOM.encode(e))), None)
-            start = len(_BOM.encode(found)) if found else 0
+            mark = _MARK.match(head)
+            found, start = (_MARKED[mark[0]], mark.end()) if mark else (None, 0)
             found = found or (None if encoding.startswith(_WIDE) else _unmarked_utf16(head))
             if found and not found.startswith(encoding):
                 advice = found[:6] if start else found
@@ -107,6 +111,8 @@ class _Dialect(NamedTuple):
 
 def _unmarked_utf16(head: bytes) -> str | None:
     """Such text passes for UTF-8 if it is Latin, but every other byte is a zero."""
+    if 0 not in head[:2]:
+        return None
     even, odd = head[:32:2], head[1:32:2]
     for encoding, letters, zeros in ("utf-16-le", even, odd), ("utf-16-be", odd, even):
         if len(zeros) > 2 and all(letters) and not any(zeros):
@@ -126,17 +132,19 @@ def _split(data: Any, encoding: str | None, line_break: str) -> list[Any]:
     return lines
 
 
+def _line(span: bytes, encoding: str | None) -> Any:
+    if encoding:
+        return span.decode(encoding).removesuffix("\n").removesuffix("\r")
+    return span.removesuffix(b"\n").removesuffix(b"\r")
+
+
 def _decode_each(spans: Blobs, encoding: str | None, place: Callable[[int], str]) -> Chunk:
     """One line for each span, or a failure if it is not in the encoding."""
     lines: list[Any] = []
     failures = {}
     for slot, data in enumerate(spans.rows()):
         try:
-            lines.append(
-                data.decode(encoding).removesuffix("\n").removesuffix("\r")
-                if encoding
-                else data.removesuffix(b"\n").removesuffix(b"\r")
-            )
+            lines.append(_line(data, encoding))
         except UnicodeDecodeError as error:
             message = (
                 f"Cannot read {place(slot)} as {encoding}: {error.reason} at its byte "
@@ -179,6 +187,12 @@ class TextFormat(SpanFormat):
             file, "", skip_bom=bool(dialect.start), line_break=dialect.line_break
         )
 
+    def decode_one(self, span: bytes) -> Any:
+        try:
+            return _line(span, self.encoding)
+        except UnicodeDecodeError:
+            return None
+
     def decode(self, spans: Blobs, places: Places) -> Chunk:
         if (spans.values[spans.ends - 1] == ord("\n")).all():
             try:
@@ -212,7 +226,7 @@ class _Scanner(Scanner):
         stop = len(self.data) - len(self.data) % width
         ends = (self.data[start:stop].view(mark.dtype) == mark).nonzero()[0]
         splits = np.zeros(len(ends) + 1, np.int64)
-        splits[1:] = ends * width + (start + width)
+        np.add(ends * width if width > 1 else ends, start + width, splits[1:])
         within_limit(splits.item(1) if len(ends) else len(self.data), MAX_LINE_BYTES)
         self._searched = stop - splits.item(-1)
         if len(ends):

@@ -15,7 +15,7 @@ from headrace.core.node import INFINITE, Node, Observe, Size, frozen
 from headrace.core.scope import Scope
 from headrace.core.stage import Context, Cursor, Stage, State
 from headrace.formats.digests import ABSENT, digest_of, refuse_change
-from headrace.formats.files import as_name, content_digest, open_file, stamp_of
+from headrace.formats.files import as_name, open_file, stamp_of
 from headrace.formats.local import Stamp
 from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Format
 from headrace.formats.remote.file import RemoteFile
@@ -27,6 +27,7 @@ from headrace.runtime.threads import Task
 _NO_MORE = Block(EMPTY, {}, last=True)
 _HAND_OFF_SECONDS = 0.001
 _MOST_AT_ONCE = 4 * BLOCK_BYTES
+_SMALL_FILE_BYTES = 64 * 1024
 _DIGEST_BYTES = 4 * BLOCK_BYTES
 _REPLACED = b""
 """The digest of a file that is no longer under its name. No file matches it."""
@@ -127,8 +128,8 @@ class ReadFile(Node):
         return _FileCursor(self, context)
 
 
-def refuse_changed_file(name: str, digest: bytes) -> None:
-    refuse_change(name, digest, content_digest(name))
+def _is_read_failure(elements: Chunk) -> bool:
+    return elements.length == 1 and any(fail.from_reader for fail in elements.failures.values())
 
 
 class _FileCursor(Cursor[ReadFile]):
@@ -161,6 +162,8 @@ class _FileCursor(Cursor[ReadFile]):
                 self._waiting.extend(self._await(self._coming) if self._coming else self._read(1))
                 self._coming = None
             self._block = self._waiting.popleft()
+            if self._taken and _is_read_failure(self._block.elements):
+                self._taken = 0  # It has come up since the checkpoint, so it must not be skipped.
             self.prepare()
         elements = self._block.elements
         start, self._taken = self._taken, min(self._taken + count, elements.length)
@@ -190,6 +193,8 @@ class _FileCursor(Cursor[ReadFile]):
 
     def _read(self, count: int) -> list[Block]:
         blocks = [self._read_block()]
+        if self._stamp and self._stamp[0] < _SMALL_FILE_BYTES:
+            count = max(count, 2)  # Finding its end costs less than handing that to a thread.
         while len(blocks) < count and not blocks[-1].last and not self.context.cancelled:
             blocks.append(self._read_block())
         return blocks
@@ -243,6 +248,8 @@ class _FileCursor(Cursor[ReadFile]):
         if self._digest is None and (self._start or self._taken):
             stamp, digest = self._identify()
             self._digest = digest if stamp == self._stamp else _REPLACED
+        if 0 < self._block.elements.length <= self._taken:
+            return {"start": self._block.end, "taken": 0, "digest": self._digest}
         return {"start": self._start, "taken": self._taken, "digest": self._digest}
 
     def restore(self, state: State) -> None:

@@ -61,10 +61,10 @@ class Rounds:
         self._cycled = np.array(cycled, np.min_scalar_type(len(sizes)))
         self._first_rounds = np.array(first_rounds, np.int64)
 
-    def places(self, positions: Numbers) -> tuple[Numbers, Numbers]:
-        """The file at each position, and the element's number in that file."""
-        stretch = self._positions.searchsorted(positions, side="right") - 1
-        rounds, turns = np.divmod(positions - self._positions[stretch], self._widths[stretch])
+    def places(self, positions: Numbers | int) -> tuple[Any, Any]:
+        """The file at each position, or at one, and the element's number in that file."""
+        stretch = self._positions[1:].searchsorted(positions, "right")
+        rounds, turns = divmod(positions - self._positions[stretch], self._widths[stretch])
         owners = self._cycled[self._cycles[stretch] + turns]
         return owners, rounds + self._rounds[stretch] - self._first_rounds[owners]
 
@@ -167,6 +167,17 @@ class _IndexedCursor(IndexedCursor[IndexedFiles]):
         found = concat(self._of_file(owners[slots], numbers[slots]) for _, slots in groups)
         order = np.concatenate([slots for _, slots in groups])
         return found if (order[1:] > order[:-1]).all() else found.take(order.argsort())
+
+    def get(self, position: int) -> Any:
+        form = self.node.format
+        if self._catalog.local and isinstance(form, SpanFormat):
+            file, number = map(int, self.node.rounds.places(position))
+            table: Any = self._catalog.tables[file]
+            with suppress(Error, OSError):  # `gather` reports it.
+                element = form.decode_one(self._reader.read_one(file, *table.span(number)))
+                if element is not None:
+                    return element
+        return super().get(position)
 
     def _spans(self, owners: Numbers, numbers: Numbers) -> Chunk:
         form, locate = self.node.format, self._catalog.locate

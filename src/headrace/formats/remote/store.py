@@ -7,8 +7,8 @@ from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from errno import EBUSY
 from typing import Any
 
-from headrace.core.errors import DataLossError, Error, InvalidArgumentError, NotFoundError
-from headrace.formats.local import CHANGED
+from headrace.core.errors import Error, InvalidArgumentError, NotFoundError
+from headrace.formats.local import changed
 from headrace.formats.remote.urls import scrubbed
 
 RETRIES_VARIABLE = "HEADRACE_RETRIES"
@@ -48,7 +48,7 @@ def translated(error: Exception, name: str) -> Exception | None:
     if isinstance(error, FileNotFoundError):
         return NotFoundError(f"{name} does not exist.")
     if isinstance(error, OSError) and error.errno == EBUSY:  # How s3fs reports another ETag.
-        return DataLossError(CHANGED)
+        return changed(name)
     message = f"Cannot reach {name}: {scrubbed(error, name)}."
     if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
         return AccessError(message)
@@ -163,4 +163,4 @@ class Store:
         if self.version is None:
             self.size, self.version = size, version
         elif version != self.version or size not in (None, self.size):
-            raise DataLossError(CHANGED)
+            raise changed(self.name)

@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
@@ -63,11 +63,8 @@ class Export:
         parent = Path(self._folder or "/" if self._local else tempfile.gettempdir())
         with closing(Staging(parent)) as staging:
             yield (staged := [staging.folder / str(index) for index in range(len(self._paths))])
-            self._publish(staged)
-
-    def _publish(self, staged: Sequence[Path]) -> None:
-        self._refuse_existing()  # Writing may have taken hours.
-        publish(staged, self.names)
+            self._refuse_existing()  # Writing may have taken hours.
+            publish(staged, self.names)
 
     def write(self, elements: Iterable[Any], size: int | None, compression: str) -> list[str]:
         """Gives each file an equal run of the elements, and returns the names."""

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import BinaryIO
+from functools import cache
+from importlib import import_module
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -17,6 +19,12 @@ from headrace.formats.streams import Stream
 
 _BAD_PAYLOAD = "the checksum of its data is wrong"
 _RECORDS_PER_SCAN = 16384
+
+
+@cache
+def _kernels() -> Any:
+    """They load Numba, and an `import` statement for each small file would show."""
+    return import_module("headrace.formats.tfrecord.kernels")
 
 
 @dataclass(frozen=True)
@@ -34,22 +42,26 @@ class TFRecordFormat(SpanFormat):
         return _Scanner(stream, name, start).blocks(self.block_bytes)
 
     def boundaries(self, file: BinaryIO, name: str) -> Iterator[Numbers | Failure]:
-        from headrace.formats.tfrecord.kernels import FOOTER, HEADER
-
+        kernels = _kernels()
         stream = Stream(file, self.compression, _starts_with_a_frame)
         stream.refuse_compression()
         yield np.zeros(1, np.int64)
         for elements, end, _ in _Scanner(stream, name, {}).all_blocks():
             if isinstance(elements, Traced) and isinstance(records := elements.records, Blobs):
-                ends = np.cumsum(records.lengths() + HEADER + FOOTER)
+                ends = np.cumsum(records.lengths() + kernels.HEADER + kernels.FOOTER)
                 yield ends + (end["offset"] - ends[-1])
             else:
                 yield elements.failures[0]
                 yield np.array([end["offset"]])
 
-    def decode(self, spans: Blobs, places: Places) -> Chunk:
-        from headrace.formats.tfrecord import kernels
+    def decode_one(self, span: bytes) -> bytes | None:
+        kernels = _kernels()
+        bounds = np.empty((2, 1), np.int64)
+        count, size, _ = kernels.scan(np.frombuffer(bytearray(span), np.uint8), 0, *bounds)
+        return span[kernels.HEADER : -kernels.FOOTER] if count and size == len(span) else None
 
+    def decode(self, spans: Blobs, places: Places) -> Chunk:
+        kernels = _kernels()
         intact = np.empty(spans.length, bool)
         kernels.check(spans.values, spans.starts, spans.ends, intact)
         payloads = Blobs(spans.values, spans.starts + kernels.HEADER, spans.ends - kernels.FOOTER)
@@ -63,27 +75,24 @@ class TFRecordFormat(SpanFormat):
 
 
 def _starts_with_a_frame(head: bytes) -> bool:
-    from headrace.formats.tfrecord import kernels
-
+    kernels = _kernels()
     no_room = np.empty(0, np.int64)
     data = np.frombuffer(bytearray(head), np.uint8)
     reason = kernels.scan(data, 0, no_room, no_room)[2]
-    return len(head) >= kernels.HEADER and reason != kernels.BAD_HEADER
+    return bool(len(head) >= kernels.HEADER and reason != kernels.BAD_HEADER)
 
 
 class _Scanner(Scanner):
     def needed(self) -> int:
         """`scan` has verified the header, if it is whole."""
-        from headrace.formats.tfrecord.kernels import FOOTER, HEADER
-
-        if len(self.data) < HEADER:
+        kernels = _kernels()
+        if len(self.data) < kernels.HEADER:
             return 0
         length = int.from_bytes(self.data[:8].tobytes(), "little")
-        return HEADER + within_limit(length) + FOOTER
+        return int(kernels.HEADER + within_limit(length) + kernels.FOOTER)
 
     def scan(self) -> Iterator[Block]:
-        from headrace.formats.tfrecord import kernels
-
+        kernels = _kernels()
         while True:
             data = self.data
             starts, ends = np.empty((2, min(len(data) // 16 + 1, _RECORDS_PER_SCAN)), np.int64)
