@@ -80,6 +80,8 @@ def test_ranges_of_numbers_are_spelled_out(tmp_path):
         TextLineDataset(tmp_path / "{09..12}.txt")
     with pytest.raises(hr.InvalidArgumentError, match="1 to a million"):
         TextLineDataset(tmp_path / "{09..01}.txt")
+    with pytest.raises(hr.InvalidArgumentError, match="1 to a million"):
+        TextLineDataset(tmp_path / "{0..9999}-{0..9999}.txt")
 
 
 def test_names_may_be_relative_or_urls_of_any_file_system(tmp_path, monkeypatch):
@@ -95,6 +97,21 @@ def test_names_may_be_relative_or_urls_of_any_file_system(tmp_path, monkeypatch)
     assert "".join(dataset) == "".join(dataset[:]) == "aaabcd"
     with pytest.raises(hr.InvalidArgumentError, match=r"nonesuch://a.*not known"):
         TextLineDataset("nonesuch://a")
+
+
+def test_globs_follow_links_and_miss_nothing(tmp_path):
+    for name in "a/x.txt", "a/b/.y.txt", "elsewhere/z.txt", "a/.headrace-1.partial/x.txt":
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(name)
+    (tmp_path / "a/linked").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "a/b/loop").symlink_to(tmp_path / "a")
+    assert list(TextLineDataset(tmp_path / "a/*/*.txt")) == ["a/b/.y.txt", "elsewhere/z.txt"]
+    for pattern in "a/**", "a/**/*.txt":
+        found = list(TextLineDataset(tmp_path / pattern))
+        assert found == ["a/b/.y.txt", "elsewhere/z.txt", "a/x.txt"]
+    (tmp_path / "a/broken.txt").symlink_to("nowhere")
+    with pytest.raises(FileNotFoundError, match=r"broken\.txt is a link"):
+        TextLineDataset(tmp_path / "a/*.txt")
 
 
 def _tar_member(name):

@@ -4,8 +4,10 @@ import gzip
 import io
 import pickle
 import re
+import select
 import shutil
 import socket
+import socketserver
 import subprocess
 import threading
 import time
@@ -22,7 +24,7 @@ import pytest
 
 import headrace as hr
 from headrace.formats import files
-from headrace.formats.remote import store
+from headrace.formats.remote import store, web
 from headrace.readers.records import FixedLengthRecordDataset, TextLineDataset
 
 from support import eventually, results, run_python
@@ -205,6 +207,41 @@ def test_a_file_that_changes_while_it_is_read_is_an_error(server):
     assert "changed" in str(error)
 
 
+def test_a_stalled_connection_is_given_up_and_resumed(server, monkeypatch):
+    monkeypatch.setattr(web, "_SILENCE_SECONDS", 0.5)
+    dataset, release, stalled = TextLineDataset(f"{server.url}/a.txt"), threading.Event(), []
+
+    def stall_once(start):
+        if start and not stalled:
+            stalled.append(start)
+            release.wait(100)
+
+    server.mishap = stall_once
+    try:
+        assert list(dataset) == LINES
+        assert [start for _, start, _ in server.requests].count(stalled[0]) > 1
+    finally:
+        release.set()
+
+
+@pytest.mark.parametrize("request_number", range(4))
+def test_a_drop_is_not_the_end_of_a_file_whose_length_is_not_stated(server, request_number):
+    server.ranged = server.sized = False
+    dataset = TextLineDataset(f"{server.url}/a.txt")
+    mishaps = [None] * request_number + [slice(100_000)]
+    server.mishap = lambda start: mishaps.pop(0) if mishaps else None
+    assert list(dataset) == LINES
+
+
+@pytest.mark.parametrize("content", [TEXT[:300_000], TEXT * 2, None], ids=["cut", "grown", "gone"])
+def test_a_remote_file_that_changes_under_its_index_fails_in_each_place(server, content):
+    picked = TextLineDataset([f"{server.url}/a.txt", f"{server.url}/b.txt"])[[0, -1, 50_000]]
+    server.files["/a.txt"] = content
+    first, other, last = results(picked)
+    assert other == "c"
+    assert type(first) is type(last) is (hr.DataLossError if content else hr.NotFoundError)
+
+
 def test_closing_ends_a_request_that_hangs(server):
     release = threading.Event()
     server.mishap = lambda start: None if not start else release.wait(20) and None
@@ -372,6 +409,49 @@ def test_s3_notices_an_object_that_is_replaced_while_it_is_read(s3):
         s3.pipe("data/changing", TEXT[::-1])
         with pytest.raises(hr.DataLossError, match="changed"):
             file.read()
+
+
+class Relay(socketserver.BaseRequestHandler):
+    """Passes a connection on, and meets one of the server's `mishaps` amid a long answer."""
+
+    def handle(self):
+        server, passed = self.server, 0
+        with suppress(OSError), socket.create_connection(server.upstream) as upstream:
+            peers = {upstream: self.request, self.request: upstream}
+            while data := (source := select.select(list(peers), [], [])[0][0]).recv(65536):
+                peers[source].sendall(data)
+                if (passed := passed + len(data)) > 100_000 and server.mishaps:
+                    if server.mishaps.pop() == "stall":
+                        self.request.recv(1)  # Until the reader gives up.
+                    return
+
+
+def test_s3_outlasts_dropped_and_stalled_connections(s3, monkeypatch):
+    s3.pipe("data/flaky", TEXT)
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as relay:
+        relay.daemon_threads, relay.mishaps = True, ["drop", "stall", "drop", "drop"]
+        relay.upstream = "127.0.0.1", urlsplit(fsspec.config.conf["s3"]["endpoint_url"]).port
+        threading.Thread(target=relay.serve_forever, args=(0.01,)).start()
+        settings = {"endpoint_url": f"http://127.0.0.1:{relay.server_address[1]}"}
+        monkeypatch.setitem(
+            fsspec.config.conf, "s3", settings | {"config_kwargs": {"read_timeout": 1}}
+        )
+        try:
+            assert list(TextLineDataset("s3://data/flaky")) == LINES
+        finally:
+            relay.shutdown()
+    assert not relay.mishaps
+
+
+@pytest.mark.parametrize("content", [TEXT[:100], None], ids=["cut", "gone"])
+def test_s3_notices_an_object_that_is_cut_or_deleted(s3, content):
+    s3.pipe("data/shrinking", TEXT)
+    picked = TextLineDataset("s3://data/shrinking")[[50_000]]
+    with files.open_file("s3://data/shrinking") as file:
+        file.read(10)
+        s3.pipe("data/shrinking", content) if content else s3.rm("data/shrinking")
+        errors = results(iter(file.read, b""), 1) + results(picked)
+    assert list(map(type, errors)) == [hr.DataLossError if content else hr.NotFoundError] * 2
 
 
 def test_s3_errors_name_the_cause_but_no_key(s3, monkeypatch):

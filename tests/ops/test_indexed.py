@@ -1,15 +1,17 @@
 import io
 import os
 import pickle
+import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 
 import headrace as hr
-from headrace.formats import catalog, index, lines
+from headrace.formats import catalog, index, lines, mapping
 from headrace.formats.tfrecord.reading import TFRecordFormat
 
 from conformance import source
@@ -143,6 +145,28 @@ def test_a_damaged_or_foreign_index_is_rebuilt(tmp_path, indexes, monkeypatch):
     monkeypatch.setattr(index, "VERSION", 2)
     hr.TFRecordDataset(path)[0]
     assert stored.read_bytes() != good
+
+
+def test_an_index_of_version_1_is_used_as_it_is(tmp_path, indexes, monkeypatch):
+    """Never write the fixture again."""
+    path = write_records(tmp_path / "a", RECORDS)
+    os.utime(path, (1_700_000_000,) * 2)
+    hr.TFRecordDataset(path)[0]
+    (stored,) = indexes()
+    shutil.copy(Path(__file__).parents[1] / "data" / "records-1.index", stored)
+    monkeypatch.delattr(TFRecordFormat, "boundaries")
+    assert list(hr.TFRecordDataset(path)[::-1]) == RECORDS[::-1]
+
+
+@pytest.mark.parametrize(
+    "limit", [("has_room", lambda: False), ("can_guard", lambda: False), ("_SHARED_FROM_BYTES", 0)]
+)
+def test_spans_are_the_same_however_they_are_copied(tmp_path, monkeypatch, limit):
+    many = [b"%d" % n for n in range(5000)]
+    names = [write_records(tmp_path / str(n), many[n::2]) for n in range(2)]
+    monkeypatch.setattr(mapping, *limit)
+    with hr.TFRecordDataset(names, num_parallel_reads=2).materialize() as handle:
+        assert handle.__getitems__(range(4999, -1, -1)) == many[::-1]
 
 
 def test_builders_may_race_and_need_no_cache_folder(tmp_path, indexes, monkeypatch):
