@@ -41,7 +41,7 @@ def _tf_lines(files):
     return tf.data.TextLineDataset(files).batch(1024).prefetch(tf.data.AUTOTUNE)
 
 
-def _archives(shards, samples):
+def archives(shards, samples):
     def fill(folder):
         for index in range(shards):
             rng = np.random.default_rng(index)
@@ -100,7 +100,7 @@ def _serve(ports):
 
 def _urls(samples):
     """The server has a process of its own, so that it does not share a contender's GIL."""
-    paths = map(Path, _archives(32, samples))
+    paths = map(Path, archives(32, samples))
     context = multiprocessing.get_context("spawn")
     ports = context.Queue()
     context.Process(target=_serve, args=(ports,), daemon=True).start()
@@ -108,7 +108,7 @@ def _urls(samples):
     return [f"http://127.0.0.1:{port}/{path.parent.name}/{path.name}" for path in paths]
 
 
-def _tar_job(name, samples, prepare, target):
+def tar_job(name, samples, prepare, target=None):
     contenders = {"headrace": _samples, "webdataset": _webdataset}
     return Job(name, samples, prepare, contenders, target, canonical=_members)
 
@@ -155,9 +155,9 @@ JOBS = [
         },
         target=5,
     ),
-    _tar_job("tar", 20_000, partial(_archives, 4, 5000), target=8),
-    _tar_job("tar-remote", 32 * 1000, partial(_urls, 1000), target=2),
-    _tar_job("tar-remote-small", 32 * 100, partial(_urls, 100), target=2),
+    tar_job("tar", 20_000, partial(archives, 4, 5000), target=8),
+    tar_job("tar-remote", 32 * 1000, partial(_urls, 1000), target=2),
+    tar_job("tar-remote-small", 32 * 100, partial(_urls, 100), target=2),
     _shuffle_job("global-shuffle-files", Clicks(), target=0.5),
     _shuffle_job("global-shuffle-100-files", Clicks(), shards=100),
 ]
