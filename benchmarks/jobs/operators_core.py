@@ -46,7 +46,7 @@ def _grain_twice(dataset):
 def _grain_shuffle(dataset):
     import grain
 
-    return grain.experimental.WindowShuffleIterDataset(serial(dataset), window_size=100, seed=0)
+    return grain.experimental.WindowShuffleMapDataset(dataset, window_size=100, seed=0)
 
 
 def _grain_prefetch(dataset):

@@ -67,3 +67,10 @@ def test_an_endless_repeat_reports_an_input_that_has_run_dry(batched):
 
 def test_a_huge_repeat_of_nothing_ends_at_once():
     assert list(hr.Dataset.range(0).map(abs).repeat(10**18)) == []
+
+
+def test_a_skip_towards_the_last_position_does_not_wrap_around():
+    endless = hr.Dataset.range(5).repeat()
+    assert ints(results(endless.skip(2**64 - 2), 3)) == [4, 0, hr.OutOfRangeError]
+    assert ints(results(endless.skip(10**30), 1)) == [hr.OutOfRangeError]
+    assert list(hr.Dataset.range(5).skip(10**30)) == []

@@ -139,3 +139,10 @@ def test_bad_results_of_functions_are_errors(dataset, message):
 def test_bad_arguments_are_refused(build, message):
     with pytest.raises(hr.InvalidArgumentError, match=message):
         build()
+
+
+def test_missing_times_are_one_key():
+    times = np.array(["NaT", "2020", "NaT"], "datetime64[Y]")
+    count = Reducer(lambda key: 0, lambda count, time: count + 1, int)
+    groups = hr.Dataset.from_tensor_slices(times).group_by_reducer(lambda time: time, count)
+    assert sorted(groups) == [1, 2]

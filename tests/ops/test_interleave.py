@@ -148,3 +148,13 @@ def test_a_changed_inner_plan_is_refused():
     second = iter(hr.Dataset.range(3).flat_map(lambda _: hr.Dataset.range(5).batch(2)))
     with pytest.raises(hr.FailedPreconditionError, match="now makes a different dataset"):
         second.load_state_dict(first.state_dict())
+
+
+def test_an_inner_list_is_profiled_and_saved_by_position():
+    dataset = hr.Dataset.range(3).flat_map(lambda _: hr.Dataset.from_list([object(), object()]))
+    first, second = iter(dataset), iter(dataset)
+    results(first, 3)
+    counts = {stage.name: stage.elements for stage in first.profile().stages}
+    assert counts == {"flat_map": 3, "range": 2, "from_list": 3}
+    second.load_state_dict(first.state_dict())
+    assert len(list(second)) == 3

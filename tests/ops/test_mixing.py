@@ -198,3 +198,21 @@ def test_a_checkpoint_holds_nothing_that_was_read_ahead():
             restored.load_state_dict(iterator.state_dict())
             assert list(restored) == expected[done:]
             assert results(iterator, 9) == expected[done : done + 9]
+
+
+def test_a_checkpoint_holds_positions_for_what_was_read_ahead_of_a_shuffle():
+    things = Dataset.from_list([object()] * 5000).shuffle(10, seed=0)
+    iterator = iter(mix([things, things], seed=0))
+    for _ in range(20):
+        results(iterator, 333)
+        assert len(iterator.state_dict()["payload"]) < 100_000
+
+
+def test_many_datasets_that_end_resume_in_the_same_order():
+    def build():
+        return mix([Dataset.range(n, n + n % 7) for n in range(0, 3000, 10)], seed=0)
+
+    expected, first, second = ints(build()), iter(build()), iter(build())
+    head = ints(results(first, 700))
+    second.load_state_dict(first.state_dict())
+    assert head + ints(second) == expected

@@ -22,7 +22,10 @@ def nbytes(value: Any) -> int:
         if value.dtype.kind != "O":
             return value.nbytes
         items = np.asarray(value).ravel().tolist()
-        return sum(map(len if set(map(type, items)) == {bytes} else nbytes, items))
+        kinds = set(map(type, items))
+        if kinds == {str}:
+            return nbytes("".join(items))
+        return sum(map(len if kinds == {bytes} else nbytes, items))
     if isinstance(value, (bytes, bytearray)):
         return len(value)
     if isinstance(value, str):

@@ -18,6 +18,7 @@ from headrace.ops.batch import Batch
 from headrace.ops.bucket import BucketByLength
 from headrace.ops.collate import Collate, ListBatch
 from headrace.ops.pack import Pack
+from headrace.ops.pack_features import Features
 from headrace.ops.sliding import SlidingBatch
 from headrace.ops.unbatch import Rebatch, Unbatch
 from headrace.ops.uneven import PaddedBatch, RaggedBatch, SparseBatch, check_padding
@@ -25,12 +26,13 @@ from headrace.ops.uneven import PaddedBatch, RaggedBatch, SparseBatch, check_pad
 if TYPE_CHECKING:
     from headrace.dataset import Dataset
 
+_MAX_COUNT = 2**63 - 1
 _MAX_ROW_LENGTH = 2**31 - 1  # Positions in a packed row are int32.
 _MAX_OPEN_ROWS = 2**20  # Each element may have to try them all.
 
 
 def _batching(batch_size: Any, drop_remainder: Any) -> tuple[int, bool]:
-    size = arguments.integer("batch_size", batch_size, 1)
+    size = arguments.integer("batch_size", batch_size, 1, _MAX_COUNT)
     return size, arguments.flag("drop_remainder", drop_remainder)
 
 
@@ -173,9 +175,9 @@ class GroupingMethods(DatasetBase):
         """
         node = SlidingBatch(
             self._plan,
-            arguments.integer("size", size, 1),
-            arguments.integer("shift", shift, 1),
-            arguments.integer("stride", stride, 1),
+            arguments.integer("size", size, 1, _MAX_COUNT),
+            arguments.integer("shift", shift, 1, _MAX_COUNT),
+            arguments.integer("stride", stride, 1, _MAX_COUNT),
             None if key is None else arguments.function("key", key),
             name=name,
         )
@@ -253,15 +255,18 @@ class GroupingMethods(DatasetBase):
         method = arguments.choice("method", method, ("first_fit", "concat_split"))
         open_rows = arguments.integer("open_rows", open_rows, 1, _MAX_OPEN_ROWS)
         values = checked_values(padding_values)
-        node = Pack(
-            self._plan,
+        features = Features(
             {key: width(f"length[{key!r}]", value) for key, value in length.items()}
             if isinstance(length, Mapping)
             else width("length", length),
+            dict(values) if isinstance(values, Mapping) else values,
+        )
+        node = Pack(
+            self._plan,
+            features,
             method,
             open_rows if method == "first_fit" else 1,
             arguments.choice("overlong", overlong, ("error", "truncate", "drop")),
-            dict(values) if isinstance(values, Mapping) else values,
             arguments.flag("drop_remainder", drop_remainder),
             name=name,
         )

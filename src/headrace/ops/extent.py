@@ -111,7 +111,10 @@ class _SkipCursor(_RunCursor[Skip]):
                 return chunk
             if (lost := _with_reader_failures(chunk, range(0))).length:
                 return lost
-        self.steps = True
+        self.steps = self.node.count < 2**63  # Only a run from further on may pass 2**64 - 1.
+        if not self.steps and self.node.random_access:
+            position = strided(self.node.input, 0, 1, self.input.position)
+            count = min(count, max(2**64 - position, 1))
         return self.input.pull(count)
 
     def step(self) -> Any:

@@ -232,11 +232,12 @@ class _InterleaveCursor(UnaryCursor[Interleave]):
                 self._paused_lanes = []
 
     def state(self) -> State:
+        save = self._opener.state
         return {
             "input": self.input,
-            "cycle": [lane and lane.state() for lane in self._cycle],
+            "cycle": [lane and save(lane) for lane in self._cycle],
             "upcoming": [
-                lane.state() if isinstance(lane, Lane) else lane
+                save(lane) if isinstance(lane, Lane) else lane
                 for lane in (*self._upcoming, *self._paused_lanes)
             ],
             "taken": self._taken,

@@ -14,6 +14,7 @@ from headrace.core.stage import Context, State, UnaryCursor
 from headrace.ops.calls import call
 from headrace.ops.outcomes import from_outcomes
 
+_NO_TIMES = {"M": np.datetime64("NaT"), "m": np.timedelta64("NaT")}
 _PLAIN_KEYS = frozenset({int, str, bytes, np.int64, np.int32})
 
 
@@ -22,9 +23,11 @@ def _as_key(key: Any) -> Hashable:
         return key  # type: ignore[no-any-return]
     if isinstance(key, np.ndarray) and not key.ndim:
         key = key[()]
-    # No NaN equals another, but a dict finds the very same object.
+    # No NaN or NaT equals another, but a dict finds the very same object.
     if isinstance(key, float | np.floating) and key != key:
         return math.nan
+    if isinstance(key, np.datetime64 | np.timedelta64) and np.isnat(key):
+        return _NO_TIMES[key.dtype.kind]
     if type(key) is tuple:
         return tuple(map(_as_key, key))
     try:

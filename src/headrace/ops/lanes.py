@@ -4,13 +4,14 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from headrace.core.chunks import Chunk, Marker
+from headrace.core.chunks import Chunk, Failure, Marker
 from headrace.core.errors import Cancelled, FailedPreconditionError
 from headrace.core.fingerprint import fingerprint
 from headrace.core.node import Calling, Node, OneToOne, frozen
 from headrace.core.ownership import clone
 from headrace.core.scope import Scope
 from headrace.core.stage import Context, Stage, State
+from headrace.formats.remote.urls import holds_credentials
 from headrace.ops.extent import refuse_unseeded_order
 from headrace.ops.listed import Listed
 from headrace.ops.outcomes import from_outcomes
@@ -34,14 +35,6 @@ class Lane(NamedTuple):
     def prepare(self) -> None:
         if isinstance(self.stage, Stage):
             self.stage.cursor.prepare()
-
-    def state(self) -> State:
-        return {
-            "position": self.position,
-            "element": self.element,
-            "plan": fingerprint(self.plan),
-            "stage": self.stage,
-        }
 
 
 @frozen
@@ -91,9 +84,21 @@ class LaneOpener:
         if isinstance(lane.stage, Stage):
             self._context.close(lane.stage)
 
+    def state(self, lane: Lane) -> State:
+        # A signed URL is better made again than saved, even though that calls functions upstream.
+        secret = self._source.node.random_access and holds_credentials(lane.element)
+        return {
+            "position": lane.position,
+            "element": () if secret else lane.element,
+            "plan": fingerprint(lane.plan),
+            "stage": lane.stage,
+        }
+
     def reopen(self, state: State) -> Lane:
         position = state["position"]
         (element,) = state["element"] or [self._source.get(position)]
+        if isinstance(element, Failure):
+            raise element.error
         lane = self._open(element, position)
         if fingerprint(lane.plan) != state["plan"]:
             raise FailedPreconditionError(
@@ -140,7 +145,7 @@ class LaneOpener:
             return Lane(Listed(plan.elements, meter), plan, position, kept)
         if scope.shard:
             refuse_unseeded_order(plan, scope.shard)
-        if node.randomness:
+        if node.randomness and plan.random_stages:
             stride, offset = self._numbering
             scope = scope.for_inner(plan, node.randomness, position * stride + offset)
         running = scope.run.rewrite(plan) if plan.inputs else plan

@@ -91,6 +91,18 @@ def lay_out(
         used, segment = tallies[row, 0], tallies[row, 1] + 1
         ids, places = segment_ids[row][used:], positions[row][used:]
         for position in range(length):
-            ids[position], places[position] = segment, position
+            ids[position] = segment
+        for position in range(length):  # Apart, the two loops become vector instructions.
+            places[position] = np.int32(position)
         offsets[index] = row * width + used
         tallies[row, 0], tallies[row, 1] = used + length, segment
+
+
+@kernel
+def pad_numbers(
+    tallies: Ints, segment_ids: NDArray[np.int32], positions: NDArray[np.int32]
+) -> None:
+    """Zeroes the slots that `lay_out` has left."""
+    for row in range(len(segment_ids)):
+        segment_ids[row, tallies[row, 0] :] = 0
+        positions[row, tallies[row, 0] :] = 0

@@ -57,8 +57,7 @@ class RoutedCursor(IndexedCursor[Any]):
 
     def pull(self, count: int) -> Chunk:
         if self._parallel_input is None:
-            self._parallel_input = any(node.parallel for node in self.input.node.walk())
-            self.steps = not self._parallel_input
+            self._look_upstream()
         if self._parallel_input:
             # A parallel stage can spread only what it is asked for at once.
             meter = self.context.meter
@@ -80,6 +79,14 @@ class RoutedCursor(IndexedCursor[Any]):
 
     def read(self, start: int, stop: int) -> Chunk:
         return self.input.gather(self._routed_between(start, stop))
+
+    def _look_upstream(self) -> None:
+        source = self.input.node
+        upstream = list(source.walk()) if source.inputs else [source]
+        self._parallel_input = any(node.parallel for node in upstream)
+        # Files are read faster many places at a time, and over a network by far.
+        in_bulk = source.silent and any(node.files for node in upstream)
+        self.steps = not (self._parallel_input or in_bulk)
 
     def _routed_between(self, start: int, stop: int) -> Positions:
         if start < self._routed_from or stop > self._routed_from + len(self._routed):

@@ -33,6 +33,7 @@ class Schedule:
         offsets = key.child("rounding").words(counters(0, len(shares)))
         self._shares = list(zip(map(int, shares * 2.0**64), offsets.tolist(), strict=True))
         self._apportion = lru_cache(2)(self._turns_of_each)  # Each block starts where one ended.
+        self._block = lru_cache(1)(self._drawn_block)
         self._ranked = lru_cache(_BLOCKS_KEPT)(self._ranked_block)
 
     def choices(self, positions: Positions) -> NDArray[np.intp]:
@@ -70,7 +71,7 @@ class Schedule:
         ranks[order] = np.arange(BLOCK) - ordered.searchsorted(ordered)
         return self._datasets[turns], ranks + before[turns]
 
-    def _block(self, block: int) -> tuple[Positions, NDArray[np.intp]]:
+    def _drawn_block(self, block: int) -> tuple[Positions, NDArray[np.intp]]:
         """The turns of each dataset before a block, and the dataset of each turn in it."""
         before, after = self._apportion(block * BLOCK), self._apportion((block + 1) * BLOCK)
         turns = np.arange(len(before)).repeat((after - before).astype(np.intp))

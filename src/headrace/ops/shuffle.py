@@ -11,7 +11,6 @@ import numpy as np
 
 from headrace.core.chunks import EMPTY, END, Chunk
 from headrace.core.chunks.pool import Ids, Pool
-from headrace.core.lazy import cached_property
 from headrace.core.meter import REQUEST_ELEMENTS
 from headrace.core.node import SameSize, frozen
 from headrace.core.seeds import counters
@@ -177,10 +176,12 @@ class _PositionShuffleCursor(_ShuffleCursor):
 
     def pull(self, count: int) -> Chunk:
         if len(self._returned):
-            self._latest, self._returned = self._returned[:count], self._returned[count:]
+            leaving, self._returned = self._returned[:count], self._returned[count:]
         else:
-            self._latest = self._draw(count)
-        return self.input.gather(self._latest.view(np.uint64)) if len(self._latest) else EMPTY
+            leaving = self._draw(count)
+        # A consumer may still hold part of the request before, and give that back too.
+        self._latest = np.concatenate([self._latest[-REQUEST_ELEMENTS:], leaving])
+        return self.input.gather(leaving.view(np.uint64)) if len(leaving) else EMPTY
 
     def rewind(self, count: int) -> bool:
         if count > len(self._latest):

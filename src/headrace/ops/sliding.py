@@ -16,6 +16,7 @@ from headrace.core.stage import Context, Positions
 from headrace.core.structure import describe
 from headrace.ops.batch import Stacking, StackingCursor, runs
 from headrace.ops.calls import call_each
+from headrace.ops.reindex import strided
 
 
 @frozen
@@ -135,7 +136,7 @@ class _SlidingCursor(StackingCursor[SlidingBatch]):
         return np.ravel(starts[:, None] + offsets)
 
     def gather(self, positions: Positions) -> Chunk:
-        starts = positions * np.uint64(self.node.shift)
+        starts = strided(self.node.input, 0, self.node.shift, positions)
         # Windows overlap, and each of their elements is computed once.
         distinct, places = np.unique(self._members(starts), return_inverse=True)
         members = self.input.gather(distinct).lend().take(places)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from headrace.core.chunks import (
+    END,
     Array,
     Chunk,
     Failure,
@@ -30,6 +31,8 @@ from headrace.ops.merging import has_large_arrays, take_views
 @frozen
 class Source(Node):
     """A random-access source that calls no user code."""
+
+    depth = 1
 
     @property
     def silent(self) -> bool:
@@ -203,6 +206,14 @@ class FileNames(InMemory):
 
 
 class _InMemoryCursor(IndexedCursor[InMemory]):
+    steps = True
+
+    def step(self) -> Any:
+        if self.position >= self.node.elements.length:
+            return END
+        self.position += 1
+        return copy_of_row(self.node.elements, self.position - 1)
+
     def read(self, start: int, stop: int) -> Chunk:
         elements = self.node.elements
         return (elements if stop - start == elements.length else elements.slice(start, stop)).lend()
