@@ -21,6 +21,7 @@ KINDS = SEQUENTIAL | {
     "CMYK": {"mode": "CMYK"},
     "RGB JPEG": {"keep_rgb": True},
     "PNG": {"format": "PNG"},
+    "grey PNG": {"format": "PNG", "mode": "L"},
     "palette": {"format": "PNG", "mode": "P", "transparency": bytes(range(9))},
     "alpha": {"format": "PNG", "mode": "RGBA"},
     "one bit": {"format": "PNG", "mode": "1"},

@@ -1,11 +1,10 @@
-"""Any image file to upright RGB pixels: JPEGs by the short way, and all else through Pillow."""
+"""Any image file to upright RGB pixels: most JPEGs and PNGs directly, the rest through Pillow."""
 
 import io
-import struct
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
-from isal.isal_zlib import crc32
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from headrace.core.errors import DataLossError, Error, InvalidArgumentError
@@ -13,6 +12,8 @@ from headrace.formats.images import jpeg
 from headrace.formats.images.geometry import Box, Pixels, Size
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF")
+
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 _REDUCING_GAP = 2
 """A reduced decode keeps this many pixels for each of the result's, so nothing visible is lost."""
@@ -23,7 +24,7 @@ def decode(data: bytes, max_pixels: int) -> Pixels:
         _refuse_large(header.size, max_pixels)
         if (pixels := jpeg.decode(data, header)) is not None:
             return header.orientation.upright(pixels)
-    return _with_pillow(data, max_pixels)
+    return _decode_other(data, max_pixels)
 
 
 def decode_part(
@@ -35,7 +36,7 @@ def decode_part(
     antialias: bool,
 ) -> Pixels:
     """Resizes the part that `choose` picks, given the upright image's size."""
-    # These load Numba, which `decode` does without.
+    # These load Numba, which decoding a whole JPEG does without.
     from headrace.formats.images.cropping import decode_crop
     from headrace.formats.images.resampling import resample
 
@@ -51,7 +52,7 @@ def decode_part(
         if (pixels := jpeg.decode(data, header, reduction)) is not None:
             part = Box(*[edge / reduction for edge in part])
             return turn.upright(resample(pixels, part, target, method, antialias))
-    pixels = _with_pillow(data, max_pixels)
+    pixels = _decode_other(data, max_pixels)
     return resample(pixels, box or choose(pixels.shape[:2]), size, method, antialias)
 
 
@@ -68,12 +69,16 @@ def _refuse_large(size: Size, max_pixels: int) -> None:
         )
 
 
-def _with_pillow(data: bytes, max_pixels: int) -> Pixels:
+def _decode_other(data: bytes, max_pixels: int) -> Pixels:
+    if data.startswith(_PNG_SIGNATURE):
+        from headrace.formats.images import png
+
+        pixels = png.decode(data, partial(_refuse_large, max_pixels=max_pixels))
+        if pixels is not None:
+            return pixels
     try:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             _refuse_large((image.height, image.width), max_pixels)
-            if image.format == "PNG":
-                _check_png(data)
             ImageOps.exif_transpose(image, in_place=True)
             return _as_rgb(image)
     except (Error, MemoryError):
@@ -89,18 +94,6 @@ def _with_pillow(data: bytes, max_pixels: int) -> Pixels:
         ) from None
     except Exception as error:  # Pillow's readers raise many types for a bad file.
         raise DataLossError(f"The image is cut short or damaged: {error}") from error
-
-
-def _check_png(data: bytes) -> None:
-    """Pillow reads the pixels' checksums only in `verify`, which needs an opening of its own."""
-    view, at, kind = memoryview(data), len(b"\x89PNG\r\n\x1a\n"), b""
-    while kind != b"IEND":
-        length, kind = struct.unpack_from(">I4s", data, at)
-        if (crc32(view[at + 4 : at + 8 + length]),) != struct.unpack_from(
-            ">I", data, at + 8 + length
-        ):
-            raise ValueError(f"the checksum of its chunk {kind!r} is wrong")
-        at += 12 + length
 
 
 def _as_rgb(image: Image.Image) -> Pixels:
