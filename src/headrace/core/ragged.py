@@ -62,6 +62,10 @@ class Ragged:
     [[7, 8], [0, 0], [9, 0]]
     >>> tokens[0]
     array([7, 8])
+    >>> tokens.shape, tokens.dtype, tokens.row_lengths()
+    ((3, None), dtype('int64'), array([2, 0, 1]))
+    >>> Ragged.from_rows([tokens[2], tokens[0]]).copy()
+    Ragged(values=array([9, 7, 8]), row_splits=array([0, 1, 3]))
     """
 
     __slots__ = ("row_splits", "values")
@@ -113,6 +117,7 @@ class Ragged:
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """That of the values."""
         return self.values.dtype  # type: ignore[no-any-return]
 
     @property
@@ -121,10 +126,12 @@ class Ragged:
         return (len(self), None, *self.values.shape[1:])
 
     def row_lengths(self) -> NDArray[np.int64]:
+        """The number of values in each row."""
         splits = self.row_splits.astype(np.int64, copy=False)
         return splits[1:] - splits[:-1]
 
     def copy(self) -> "Ragged":
+        """The same rows, in arrays of their own."""
         return self._unchecked(self.values.copy(), self.row_splits.copy())
 
     def to_list(self) -> list[Any]:

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from operator import attrgetter
 from typing import Any, NoReturn
 
@@ -27,6 +26,8 @@ def object_array(items: Sequence[Any]) -> NDArray[np.object_]:
 
 def stack(elements: Sequence[Any], path: str = "element") -> Any:
     """Stacks one or more elements, leaf by leaf. The result shares no array with them."""
+    if type(elements[0]).__name__ == "Tensor" and (batch := _stack_tensors(elements)) is not None:
+        return batch
     layout = common_layout(elements, path)
     if layout is None:
         return stack_leaves(elements, path)
@@ -72,13 +73,10 @@ def stack_leaves(leaves: Sequence[Any], path: str = "element") -> Any:
             return Ragged.from_rows(leaves)
         if is_instance_of(leaves[0], "scipy.sparse", "coo_array"):
             return _stack_sparse(leaves, path)
-        if is_instance_of(leaves[0], "torch", "Tensor") and len(set(map(_dtype, leaves))) == 1:
-            with suppress(RuntimeError, TypeError):  # The general way says what is wrong.
-                return sys.modules["torch"].stack(leaves).numpy()
+        if kind.__name__ == "Tensor" and (batch := _stack_tensors(leaves)) is not None:
+            return batch
     others = kinds - {type(None)}
-    if (
-        len(others) == 1 and (dtype := _SCALAR_DTYPES.get(others.pop())) is not None
-    ):  # A column with nulls.
+    if len(others) == 1 and (dtype := _SCALAR_DTYPES.get(others.pop())) is not None:  # With nulls.
         filled = _stack_scalars([0 if leaf is None else leaf for leaf in leaves], dtype, path)
         return np.ma.array(filled, mask=[leaf is None for leaf in leaves])
     if not leaves:
@@ -144,6 +142,18 @@ def _stack_arrays(arrays: Sequence[NDArray[Any]], path: str) -> NDArray[Any]:
                 advice = " Use `padded_batch` or `ragged_batch` for data of varying length."
                 _refuse(path, index, f"of shape {shape}", f"of shape {array.shape}", advice)
         raise
+
+
+def _stack_tensors(tensors: Sequence[Any]) -> Any:
+    """None unless they are torch's, and alike. The general way then says what is wrong."""
+    try:
+        dtype = tensors[0].dtype
+        for tensor in tensors:
+            if tensor.dtype is not dtype:
+                return None
+        return sys.modules["torch"].stack(tensors).numpy()
+    except (AttributeError, KeyError, RuntimeError, TypeError):
+        return None
 
 
 def _stack_sparse(arrays: Sequence[Any], path: str) -> Any:
