@@ -134,7 +134,11 @@ def _by_hand(kind, record):
 
 def _with_numpy_text(parsed):
     words = parsed["words"]
-    words = (words.values.numpy(), words.row_splits) if words.shape.rank > 1 else words.numpy()
+    words = (
+        (words.values.numpy(), words.row_splits.numpy().astype(np.int64))
+        if words.shape.rank > 1
+        else words.numpy()
+    )
     return {"title": parsed["title"].numpy(), "words": words}
 
 

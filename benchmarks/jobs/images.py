@@ -62,6 +62,7 @@ def _tf_data(task, side, count, items):
     function = {"decode": partial(tf.io.decode_image, channels=3), "center": center}.get(
         task, resize
     )
+    items = np.stack(items) if task == "resize" else items
     images = tf.data.Dataset.from_tensor_slices(items).repeat().take(count)
     return images.map(function, tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
 

@@ -87,3 +87,12 @@ def test_a_wrong_root_fails_at_once(tmp_path):
     for name, problem in ("none", "no folder"), ("1.jpg", "no folder"), ("", "no images in"):
         with pytest.raises(hr.InvalidArgumentError, match=problem):
             ImageFolderDataset(tmp_path / name)
+
+
+def test_a_file_is_still_named_after_a_restore(tmp_path):
+    dataset = ImageFolderDataset(numbered(tmp_path)).shuffle(8, seed=0)
+    dataset = dataset.map(lambda data, _: image.decode(data))
+    first, second = iter(dataset), iter(dataset)
+    results(first, limit=1)
+    second.load_state_dict(first.state_dict())
+    assert all(f"the file {tmp_path}" in error.__notes__[0] for error in results(second))

@@ -51,18 +51,13 @@ def folders_of(plan: Node) -> list[Folder]:
     return [node.folder for node in plan.walk() if isinstance(node, ImageFolder)]
 
 
-class _WholeFiles(Traced):
-    __slots__ = ()
-
-    def origin(self, index: int, record: bytes | None = None) -> str:
-        return f"the file {self.children[1].slice(index, index + 1).rows()[0]}"
-
-
 class _ImageFolderCursor(ElementwiseCursor[ImageFolder]):
     def compute(self, chunk: Chunk, positions: Positions) -> Chunk:
         folder, indices = self.node.folder, chunk.stack()
-        contents = call_each(self.context, folder.__getitem__, chunk, indices.item)
+        contents = call_each(
+            self.context, folder.__getitem__, chunk, indices.item, indices.tolist()
+        )
         read = np.delete(indices, list(contents.failures))
         pairs = Struct(_PAIR, [contents.good, Array(folder.labels[read])], len(read))
-        names = Array(object_array(list(map(folder.name, read.tolist()))))
-        return contents.refill(_WholeFiles(_PAIR, [pairs, names], len(read)))
+        names = object_array(list(map(folder.name, read.tolist())))
+        return contents.refill(Traced.at(pairs, names, np.full(len(read), -1)))

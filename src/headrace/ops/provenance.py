@@ -25,6 +25,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from isal.isal_zlib import crc32
 
+from headrace.core import lazy
 from headrace.core.chunks import Array, Chunk, Rows, Struct
 from headrace.core.codec import tensor_parts
 from headrace.core.node import Node
@@ -327,6 +328,6 @@ def _own_state(kind: type, state: Any) -> Any:
         name
         for base in kind.__mro__
         for name, member in vars(base).items()
-        if isinstance(member, cached_property)
+        if isinstance(member, cached_property | lazy.cached_property)
     }
     return {name: item for name, item in dict(state).items() if name not in derived}

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from headrace.core.chunks.base import Chunk, Indices, Ownership, Rows, concat
 from headrace.core.chunks.columns import Array, Blobs, Sequences
@@ -87,6 +88,10 @@ class Traced(Struct):
         files = np.empty(records.length, object)
         files.fill(file)
         numbers = np.arange(first_number, first_number + records.length)
+        return cls.at(records, files, numbers)
+
+    @classmethod
+    def at(cls, records: Chunk, files: NDArray[np.object_], numbers: NDArray[np.int64]) -> Traced:
         return cls(cls._LAYOUT, [records, Array(files), Array(numbers)], records.length)
 
     @property

@@ -41,6 +41,7 @@ class Folder:
             self._root, entries = os.path.abspath(path), list(_local_entries(path))
         else:
             raise NotFoundError(f"There is no folder {root}.")
+        self._is_local = path is not None
         inside = [
             entry for entry in entries if "/" in entry.path and not _HIDDEN.search(entry.path)
         ]
@@ -64,6 +65,8 @@ class Folder:
         return len(self._paths)
 
     def name(self, index: int) -> str:
+        if self._is_local:
+            return f"{self._root}/{self._paths[index]}"
         return files.as_name(f"{revealed(self._root).rstrip('/')}/{self._paths[index]}")
 
     def __getitem__(self, index: int) -> bytes:
