@@ -8,7 +8,7 @@ import headrace as hr
 from headrace.ops.shuffle import exchange
 
 from conformance import operator
-from support import Spy, ints, results
+from support import Spy, ints, outcomes, results, write_records
 
 TestShuffle = operator(lambda ds: ds.shuffle(7, seed=0))
 TestBufferOfOne = operator(lambda ds: ds.shuffle(1, seed=0))
@@ -101,3 +101,23 @@ def test_a_buffered_row_does_not_pin_its_block(through_rows):
         assert tracemalloc.get_traced_memory()[1] < 20e6
     finally:
         tracemalloc.stop()
+
+
+def test_shuffled_batches_of_records_still_name_their_file(tmp_path):
+    records = [hr.io.encode_example({"n": n}) for n in range(9)] + [b"\xff"]
+    path = write_records(tmp_path / "data.tfrecord", records)
+    batches = hr.TFRecordDataset(path).batch(4).shuffle(2, seed=0)
+    first, second = iter(batches), iter(batches)
+    head = next(first).tolist()
+    second.load_state_dict(first.state_dict())
+    assert sorted(head + [record for batch in second for record in batch]) == sorted(records)
+    found = results(batches.parse_example({"n": hr.io.FixedLenFeature([], np.int64)}))
+    (error,) = [item for item in found if isinstance(item, Exception)]
+    assert f"record 9 of {path}" in " ".join([str(error), *error.__notes__])
+
+
+def test_numbers_with_gaps_are_shuffled_as_rows_are(tmp_path):
+    (tmp_path / "a.csv").write_text("n,m\n" + "".join(f"{n % 3 or ''},{n}\n" for n in range(50)))
+    table = hr.CsvDataset(tmp_path / "a.csv")
+    rows = hr.Dataset.from_list(list(table))
+    assert outcomes(table.shuffle(9, seed=0)) == outcomes(rows.shuffle(9, seed=0))

@@ -37,6 +37,10 @@ def is_instance_of(value: Any, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
+def _class(module: str, name: str) -> Any:
+    return getattr(sys.modules.get(module), name, None)
+
+
 def claim_each(values: Sequence[Any]) -> list[Any]:
     """Returns the values of a sequence that the caller alone holds, copied where shared."""
     return list(map(_claim, map(getrefcount, values), values))
@@ -59,6 +63,11 @@ def _claim(references: int, value: Any) -> Any:
         return value if _owns_its_memory(value) else clone(value)
     if kind is tuple or kind is list:
         return value if _all_immutable(map(type, value)) else kind(claim_each(value))
+    if kind is _class("torch", "Tensor"):
+        return value if _owns_its_storage(value) else value.clone()
+    if kind is _class("PIL.Image", "Image"):
+        shared = value.readonly or getrefcount(value.im) > _HELD_ONCE
+        return value.copy() if shared else value
     return clone(value)
 
 
@@ -72,6 +81,22 @@ def _owns_its_memory(array: np.ndarray[Any, Any]) -> bool:
         and array.base.flags.owndata
         and array.base.nbytes <= 2 * array.nbytes  # A small view would pin a large block.
         and next(map(getrefcount, map(_base, [array]))) <= _HELD_ONCE
+    )
+
+
+def _owns_its_storage(tensor: Any) -> bool:
+    torch = sys.modules["torch"]
+    if tensor.layout is not torch.strided or tensor.is_nested or tensor.nbytes <= _SMALL_ARRAY:
+        return False
+    storage = tensor.untyped_storage()
+    return bool(
+        storage.resizable()  # It is not if NumPy or a file has a part in it.
+        and not storage.is_shared()
+        and storage.nbytes() == tensor.nbytes
+        and tensor.is_contiguous()
+        and tensor._use_count() == 1
+        # Each view and alias is a user, besides this tensor and `storage`.
+        and torch._C._storage_Use_Count(storage._cdata) == 2
     )
 
 
@@ -97,13 +122,15 @@ def clone(value: Any) -> Any:
             for index in np.ndindex(array.shape):
                 array[index] = clone(array[index])
         return array
+    if kind is _class("torch", "Tensor"):
+        return value.clone()
     if layout := Layout.of(value):
         return layout.build(map(clone, layout.values(value)))
     return _clone_object(value)
 
 
 def _clone_object(value: Any) -> Any:
-    if isinstance(value, Ragged | set | bytearray | np.void):
+    if isinstance(value, (Ragged, set, bytearray, np.void)):
         return value.copy()
     if isinstance(value, deque):
         return deque(map(clone, value), value.maxlen)

@@ -25,6 +25,7 @@ class Turns(RandomOrder, Source):
     """Endless choices with fixed weights."""
 
     kind = "mixing_order"
+    reshuffle_argument = "rerandomize_each_iteration"
     internal = True
 
     weights: draws.Floats
@@ -118,6 +119,7 @@ class WeightedChoices(RandomOrder, SameSize):
     """One choice among `count` datasets for each list of weights in its input."""
 
     kind = "mixing_weights"
+    reshuffle_argument = "rerandomize_each_iteration"
 
     count: int
 

@@ -1,6 +1,6 @@
 """The bases of the stages that draw which elements come out, or when."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from headrace.core.node import Node, frozen
 from headrace.core.scope import Scope
@@ -26,10 +26,12 @@ class RandomChoice(Node):
 class RandomOrder(RandomChoice):
     """A stage that draws which elements come when. With `reshuffle`, it does so in each epoch."""
 
+    reshuffle_argument: ClassVar[str] = "reshuffle_each_iteration"
+
     reshuffle: bool
 
     def arguments(self) -> dict[str, Any]:
-        return {"seed": self.seeds.given_seed, "each_iteration": self.reshuffle}
+        return {"seed": self.seeds.given_seed, self.reshuffle_argument: self.reshuffle}
 
     def key(self, scope: Scope) -> Key:
         return scope.key(self.seeds, self.kind, every_epoch=self.reshuffle)

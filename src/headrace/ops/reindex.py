@@ -207,7 +207,8 @@ class Sample(RandomOrder, Reindex):
         return None if self.weights is None else _digest(self.weights)
 
     def arguments(self) -> dict[str, Any]:
-        return super().arguments() | {
+        return {
+            "seed": self.seeds.given_seed,
             "num_samples": self.count,
             "weights": self._weights_digest,
             "replacement": self.replacement,

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.core.chunks.base import EMPTY, Chunk, Failure, Rows, with_failures
+from headrace.core.chunks.base import EMPTY, Chunk, Failure, Rows, concat, with_failures
 from headrace.core.chunks.columns import Array, Blobs, Sequences, Spans
-from headrace.core.chunks.composite import Struct
+from headrace.core.chunks.composite import Batches, RecordBatches, Struct
+from headrace.core.chunks.masked import Masked
 from headrace.core.ragged import splits_from
 from headrace.core.stacking import object_array
 
@@ -117,6 +118,10 @@ def _put(store: _Store | None, ids: Ids, chunk: Chunk, live: NDArray[np.bool_]) 
 def _store_for(chunk: Chunk) -> _Store:
     if isinstance(chunk, Struct):
         return _StructStore(chunk)
+    if isinstance(chunk, Masked):
+        return _MaskedStore(chunk)
+    if chunk.form is RecordBatches:
+        return _BatchStore()
     if isinstance(chunk, Sequences):
         return _SpanStore(chunk)
     if isinstance(chunk, Array | Blobs) and chunk.nbytes() <= _LARGE_ELEMENT * chunk.length:
@@ -142,8 +147,31 @@ class _Store:
 
     def forget(self, ids: Ids) -> None:
         # An id that only ever held a failure may lie beyond the slots.
-        if self.form is None:
+        if self.form in (None, RecordBatches):
             self.slots[ids[ids < len(self.slots)]] = None
+
+
+class _BatchStore(_Store):
+    """Keeps each batch of records as a chunk, which knows the files that they came from."""
+
+    form = RecordBatches
+
+    def put(self, ids: Ids, chunk: Any, live: NDArray[np.bool_]) -> None:
+        batches = []
+        for at in range(chunk.length):
+            records = chunk.slice(at, at + 1).elements
+            every = np.arange(records.length)
+            copies = [
+                Blobs.from_splits(*part.packed([part]))
+                if isinstance(part, Blobs)
+                else part.take(every)
+                for part in records.children
+            ]
+            batches.append(Batches(records.with_children(copies, len(every)), len(every)))
+        super().put(ids, Rows(batches), live)
+
+    def get(self, ids: Ids) -> Chunk:
+        return concat(self.slots.take(ids).tolist())
 
 
 class _ArrayStore(_Store):
@@ -157,6 +185,20 @@ class _ArrayStore(_Store):
 
     def get(self, ids: Ids) -> Chunk:
         return Array(self.slots, borrowed=True).take(ids)
+
+
+class _MaskedStore(_Store):
+    def __init__(self, like: Masked) -> None:
+        self.form = like.form
+        self._held = Masked(like.values[:0].copy(), like.missing[:0].copy())
+
+    def put(self, ids: Ids, chunk: Masked, live: NDArray[np.bool_]) -> None:
+        held = self._held
+        self._held = Masked(_resized(held.values, len(live)), _resized(held.missing, len(live)))
+        self._held.values[ids], self._held.missing[ids] = chunk.values, chunk.missing
+
+    def get(self, ids: Ids) -> Chunk:
+        return self._held.take(ids)
 
 
 class _SpanStore(_Store):
