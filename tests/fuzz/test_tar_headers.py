@@ -26,6 +26,8 @@ class Info(tarfile.TarInfo):
     def frombuf(cls, block, *encoding):
         """Only POSIX's headers have a prefix, but `tarfile` takes one from any."""
         info = super().frombuf(block, *encoding)
+        if info.size < 0:  # `tarfile` would go backward, and round for ever.
+            raise tarfile.InvalidHeaderError
         if block[257:263] != b"ustar\0":
             info.name = tarfile.nts(block[:100], *encoding)
         return info
