@@ -62,8 +62,10 @@ def _large(kind: str, megabytes: int) -> tuple[str, int]:
 
 
 def _read_large(read, file) -> None:
-    sizes = map(lambda item: len(item["bin"] if isinstance(item, dict) else item), read(file[0]))
-    assert list(sizes) == [file[1]] * LARGE_RECORDS
+    def size(item) -> int:
+        return len(item["bin"] if isinstance(item, dict) else item)
+
+    assert list(map(size, read(file[0]))) == [file[1]] * LARGE_RECORDS
 
 
 CASES = [
@@ -71,7 +73,12 @@ CASES = [
     Case("files-reading", 100_000, _read, _many),
     Case("files-len", 100_000, _length, _many),
     Case("files-checkpoint", 100_000, _resume, _many),
-    Case("files-global-shuffle", 100_000, partial(_read, order=lambda ds: ds.global_shuffle(0)), _many),
+    Case(
+        "files-global-shuffle",
+        100_000,
+        partial(_read, order=lambda ds: ds.global_shuffle(0)),
+        _many,
+    ),
     *(
         Case(f"megabytes-{name}", 100, partial(_read_large, read), partial(_large, kind))
         for name, kind, read in [

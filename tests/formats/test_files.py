@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+import sys
 import tarfile
 import tracemalloc
 import zipfile
@@ -13,6 +14,7 @@ import fsspec
 import pytest
 
 import headrace as hr
+from headrace.formats import files
 from headrace.formats.compression import codec
 from headrace.readers.records import FixedLengthRecordDataset, TarDataset, TextLineDataset
 
@@ -112,6 +114,15 @@ def test_globs_follow_links_and_miss_nothing(tmp_path):
     (tmp_path / "a/broken.txt").symlink_to("nowhere")
     with pytest.raises(FileNotFoundError, match=r"broken\.txt is a link"):
         TextLineDataset(tmp_path / "a/*.txt")
+
+
+def test_a_whole_file_is_read_whatever_size_it_states(tmp_path):
+    (tmp_path / "a").write_bytes(b"abc")
+    assert files.read_whole(str(tmp_path / "a")) == b"abc"
+    with pytest.raises(hr.NotFoundError, match="gone does not exist"):
+        files.read_whole(str(tmp_path / "gone"))
+    if sys.platform == "linux":
+        assert files.read_whole("/proc/self/status").startswith(b"Name:")
 
 
 def _tar_member(name):

@@ -309,6 +309,22 @@ def test_a_reader_keeps_the_credentials_in_a_list_of_names_out_of_its_checkpoint
     assert all("t0ken" in path for path, _, _ in server.requests)
 
 
+@pytest.mark.parametrize("parallel", [None, 2])
+def test_urls_that_a_function_makes_are_made_again_on_a_restore(server, parallel):
+    def pipeline(signature):
+        urls = hr.Dataset.from_list(["/b.txt"] * 30).map(lambda p: secret_url(server, p, signature))
+        return TextLineDataset(urls, num_parallel_reads=parallel)
+
+    with iter(pipeline("s1gn4ture")) as first, iter(pipeline("renewed")) as second:
+        results(first, 5)
+        state, expected = first.state_dict(), list(first)
+        assert not [secret for secret in SECRETS if secret in repr(state)]
+        server.requests.clear()
+        second.load_state_dict(state)
+        assert list(second) == expected
+    assert all("renewed" in path for path, _, _ in server.requests)
+
+
 def test_urls_that_differ_only_in_their_query_stay_apart_in_another_process(server, tmp_path):
     names = [files.as_name(f"{server.url}/b.txt?id={n}") for n in range(2)]
     assert names[0] != names[1]

@@ -7,11 +7,10 @@ from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 
-from archives import archive
-
 import headrace as hr
 
 import fuzzing
+from archives import archive
 from support import results
 
 pytestmark = fuzzing.marks

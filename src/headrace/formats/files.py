@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, cast
 from headrace.core.errors import InvalidArgumentError, NotFoundError
 from headrace.formats.digests import ABSENT, LEAST_BYTES, PLAN_BYTES, digest_of
 from headrace.formats.globbing import UNFINISHED, local_glob
-from headrace.formats.local import LocalFile, Stamp, local_stamp
+from headrace.formats.local import LocalFile, Stamp, local_stamp, read_span
 from headrace.formats.remote.file import RemoteFile
 from headrace.formats.remote.store import Store, retried
 from headrace.formats.remote.urls import concealed, revealed, scrubbed
@@ -155,7 +155,22 @@ def open_file(name: str) -> BinaryIO:
         path = local_path(name)
         return cast(BinaryIO, RemoteFile(store_of(name)) if path is None else LocalFile(path))
     except FileNotFoundError:
-        raise NotFoundError(f"{name} does not exist.") from None
+        raise _no_match(name, globbed=False) from None
+
+
+def read_whole(name: str) -> bytes:
+    """As `open_file(name).read()`, in half the time for a small local file."""
+    if (path := local_path(name)) is not None:
+        try:
+            size, time = before = local_stamp(path)
+            if time is not None:
+                data, after = read_span(path, 0, size + 1)
+                if len(data) == size and after == before:
+                    return data
+        except FileNotFoundError:
+            raise _no_match(name, globbed=False) from None
+    with open_file(name) as file:
+        return file.read()
 
 
 def stamp(name: str) -> Stamp:

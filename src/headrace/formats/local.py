@@ -23,12 +23,14 @@ def local_stamp(file: str | int) -> Stamp:
 
 
 def read_span(path: str, start: int, stop: int) -> tuple[bytes, Stamp]:
-    """Some bytes of a file, and its stamp after they were read."""
-    with io.FileIO(path) as file:
-        file.seek(start)
-        if len(data := file.read(stop - start)) < stop - start:
-            raise changed(path, cut=True)
-        return data, local_stamp(file.fileno())
+    """A shortcut for `LocalFile`: one read, which may come short, and the stamp after it."""
+    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    try:
+        if start:
+            os.lseek(descriptor, start, os.SEEK_SET)
+        return os.read(descriptor, stop - start), local_stamp(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 class _Watched(io.FileIO):

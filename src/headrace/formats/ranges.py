@@ -74,11 +74,10 @@ class RangeReader:
         list(map(read, groups)) if self._catalog.local else map_at_once(read, groups)
         return Blobs.from_splits(data, splits)
 
-    def read_one(self, file: int, start: int, stop: int) -> bytes:
-        """A shortcut for one small span of a local file."""
+    def read_one(self, file: int, start: int, stop: int) -> bytes | None:
+        """A shortcut for one span of a local file. None leaves any trouble to `read`."""
         data, stamp = read_span(self._catalog.paths[file], start, stop)
-        self._refuse_change(file, stamp)
-        return data
+        return data if stamp == self._catalog.stamps[file] and len(data) == stop - start else None
 
     def _map(self, file: int) -> bool:
         if room := mapping.has_room():

@@ -173,9 +173,9 @@ class _IndexedCursor(IndexedCursor[IndexedFiles]):
         if self._catalog.local and isinstance(form, SpanFormat):
             file, number = map(int, self.node.rounds.places(position))
             table: Any = self._catalog.tables[file]
-            with suppress(Error, OSError):  # `gather` reports it.
-                element = form.decode_one(self._reader.read_one(file, *table.span(number)))
-                if element is not None:
+            with suppress(OSError):  # `gather` reports it.
+                span = self._reader.read_one(file, *table.span(number))
+                if span and (element := form.decode_one(span)) is not None:
                     return element
         return super().get(position)
 

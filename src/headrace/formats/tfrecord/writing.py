@@ -42,6 +42,7 @@ class _Sink:
         lengths = np.fromiter(map(len, records), np.int64, len(records))
         self._kernels.seal(np.frombuffer(frames, np.uint8), lengths)
         self._draft.file.write(self._compressor.compress(frames) if self._compressor else frames)
+        self._draft.file.flush()  # A forked child would write what is buffered a second time.
 
     def flush(self) -> None:
         self.drain()
