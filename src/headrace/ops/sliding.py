@@ -17,30 +17,27 @@ from headrace.core.structure import describe
 from headrace.ops.batch import Stacking, StackingCursor, runs
 from headrace.ops.calls import call_each
 from headrace.ops.reindex import strided
+from headrace.ops.slider import Slider, Sliding
 
 
 @frozen
-class SlidingBatch(Stacking):
+class SlidingBatch(Stacking, Sliding):
     kind = "sliding_batch"
 
     shift: int
     stride: int
     key: Callable[..., Any] | None
 
-    @cached_property
-    def span(self) -> int:
-        """How many consecutive elements a window covers."""
-        return (self.batch_size - 1) * self.stride + 1
-
-    def windows_in(self, count: int) -> int:
-        return max((count - self.span) // self.shift + 1, 0)
+    @property
+    def members(self) -> int:
+        return self.batch_size
 
     @cached_property
     def size(self) -> Size:
         size = self.input.size
         if size is None or self.key:
             return None
-        return size if size == INFINITE else self.windows_in(int(size))
+        return size if size == INFINITE else self.windows_in(int(size), self.span)
 
     @cached_property
     def silent(self) -> bool:
@@ -61,23 +58,14 @@ class SlidingBatch(Stacking):
         return _SlidingCursor(self, context)
 
 
-class _SlidingCursor(StackingCursor[SlidingBatch]):
+class _SlidingCursor(StackingCursor[SlidingBatch], Slider):
     saved = ("input", "_recent", "_gap", "_key", "_aligned")
-    _recent = EMPTY  # The good elements from the start of the next window on.
-    _gap = 0  # How many elements to pass over before the next window starts.
     _key: Any = None
 
     def pull(self, count: int) -> Chunk:
-        node = self.node
         results = EMPTY
-        while not results.length:
-            lacking = node.span - self._recent.length
-            wanted = self._gap + lacking + (count - 1) * node.shift
-            start = self.input.position
-            chunk = self.input.fill(min(wanted, max(lacking, self.input.meter.request_limit)))
-            if not chunk.length:
-                break
-            results = concat(self._slide_over(chunk.settled(), start))
+        while not results.length and (chunk := self._fetch(self.node, count)).length:
+            results = concat(self._slide_over(chunk, self.input.position - chunk.length))
         return results
 
     def _slide_over(self, chunk: Chunk, start: int) -> list[Chunk]:
@@ -119,17 +107,12 @@ class _SlidingCursor(StackingCursor[SlidingBatch]):
 
     def _windows(self, run: Chunk, start: int) -> list[Chunk]:
         """The windows that `run`, which begins at the position `start`, completes."""
-        shift, passed = self.node.shift, min(self._gap, run.length)
-        self._gap -= passed
-        start += passed - self._recent.length
-        elements = concat([self._recent, run.slice(passed, run.length)])
-        end = self.node.windows_in(elements.length) * shift
-        self._recent = elements.slice(min(end, elements.length), elements.length)
-        self._gap += max(end - elements.length, 0)
-        if not end:
+        elements, starts = self._slide(self.node, run)
+        if not starts:
             return []
-        members = elements.lend().take(self._members(np.arange(0, end, shift)))
-        return self._batches(members, range(start, start + end, shift))
+        members = elements.lend().take(self._members(np.arange(0, starts.stop, starts.step)))
+        first = start + run.length - elements.length
+        return self._batches(members, range(first, first + starts.stop, starts.step))
 
     def _members(self, starts: NDArray[Any]) -> NDArray[Any]:
         offsets = np.arange(0, self.node.span, self.node.stride, dtype=starts.dtype)

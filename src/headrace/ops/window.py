@@ -13,7 +13,9 @@ from headrace.core.node import INFINITE, Observe, Size, Unary, frozen
 from headrace.core.spec import Spec
 from headrace.core.stage import Context, UnaryCursor
 from headrace.core.structure import map_leaves
+from headrace.ops.batch import runs
 from headrace.ops.detach import detached
+from headrace.ops.slider import Slider, Sliding
 from headrace.ops.sources import InMemory
 
 _WINDOWS_AHEAD = 16
@@ -31,7 +33,7 @@ Present = Callable[[Members], Any]
 
 
 @frozen
-class Window(Unary):
+class Window(Unary, Sliding):
     kind = "window"
 
     window_size: int
@@ -41,16 +43,15 @@ class Window(Unary):
     present: Present
 
     @property
-    def span(self) -> int:
-        """How many elements of the input a full window reaches over."""
-        return (self.window_size - 1) * self.stride + 1
+    def members(self) -> int:
+        return self.window_size
 
     @cached_property
     def size(self) -> Size:
         size = self.input.size
         if size is None or size == INFINITE:
             return size
-        return max((size - (self.span if self.drop_remainder else 1)) // self.shift + 1, 0)
+        return self.windows_in(int(size), self.span if self.drop_remainder else 1)
 
     @property
     def silent(self) -> bool:
@@ -72,15 +73,8 @@ class Window(Unary):
         return _WindowCursor(self, context)
 
 
-class _WindowCursor(UnaryCursor[Window]):
-    """As in `batch`, a failure comes out by itself, and windows close over the gap."""
-
-    saved = ("input", "_buffer", "_gap")
-
-    def __init__(self, node: Window, context: Context) -> None:
-        super().__init__(node, context)
-        self._buffer = EMPTY  # From the start of the next window on, and short of a full one.
-        self._gap = 0  # How many elements are still to come before that start.
+class _WindowCursor(UnaryCursor[Window], Slider):
+    saved = ("input", "_recent", "_gap")
 
     def pull(self, count: int) -> Chunk:
         node = self.node
@@ -88,43 +82,27 @@ class _WindowCursor(UnaryCursor[Window]):
             count = max(count, _WINDOWS_AHEAD)
         count = max(min(count, self.input.meter.request_limit // max(node.span, node.shift)), 1)
         results: list[Chunk] = []
-        while not results:
+        while not any(results):
+            results.clear()
             start = self.input.position
-            if self._gap:
-                chunk = self.input.pull(self._gap)
-            else:
-                chunk = self.input.fill((count - 1) * node.shift + node.span - self._buffer.length)
-            if not chunk.length:
-                short = self._buffer.length and not node.drop_remainder
-                return self._windows(1, start)[0] if short else EMPTY
-            taken = 0
-            for at, failure in chunk.failures.items():
-                results += self._full_windows(chunk.slice(taken, at), start + at)
-                results.append(failed(failure))
-                taken = at + 1
-            rest = chunk.slice(taken, chunk.length) if taken else chunk
-            results += self._full_windows(rest, start + chunk.length)
+            if not (chunk := self._fetch(node, count)).length:
+                return self._short_window()
+            for first, run, failure in runs(chunk):
+                elements, starts = self._slide(node, run)
+                end = start + first + run.length
+                results += [*(self._window(elements, at, end) for at in starts), failure]
         return concat(results)
 
-    def _full_windows(self, elements: Chunk, end: int) -> list[Chunk]:
-        """Takes in good elements that end at position `end` of the input."""
-        if skipped := min(self._gap, elements.length):
-            self._gap -= skipped
-            elements = elements.slice(skipped, elements.length)
-        self._buffer = concat([self._buffer, elements.settled()])
-        return self._windows(self._buffer.length - self.node.span + 1, end)
+    def _short_window(self) -> Chunk:
+        elements = self._recent
+        if self.node.drop_remainder or not elements.length:
+            return EMPTY
+        self._move_to(elements, self.node.shift)
+        return self._window(elements, 0, self.input.position)
 
-    def _windows(self, stop: int, end: int) -> list[Chunk]:
-        """Makes the windows that start before index `stop` of the buffer, and moves past them."""
-        buffer, starts = self._buffer, range(0, stop, self.node.shift)
-        windows = [self._window(start, end) for start in starts]
-        if passed := len(starts) * self.node.shift:
-            self._gap = max(passed - buffer.length, 0)
-            self._buffer = buffer.slice(passed, buffer.length) if passed < buffer.length else EMPTY
-        return windows
-
-    def _window(self, start: int, end: int) -> Chunk:
-        node, buffer = self.node, self._buffer
+    def _window(self, buffer: Chunk, start: int, end: int) -> Chunk:
+        """The window from index `start` of elements that end at position `end` of the input."""
+        node = self.node
         stop = min(start + node.span, buffer.length)
         if node.stride == 1:
             members = buffer.slice(start, stop)
