@@ -33,6 +33,7 @@ PROGRAMS = {
     " def m(s, x): return s.k\nf = B().m",
     "attribute": "class A:\n def __call__(s, x): return s.k\nf = A(); f.k = @@; f.me = f\n"
     "f.lock = threading.Lock()",
+    "static call": "class A:\n @staticmethod\n def __call__(x): return @@\nf = A()",
     "dataclass": "@dataclasses.dataclass(slots=True)\nclass C: k: int\nc = C(@@)\nf = lambda x: c",
     "enum": "E = enum.Enum('E', {'A': @@})\nf = lambda x: E.A.value",
     "dataset": "inner = hr.Dataset.range(@@).shuffle(3)\nf = lambda x: list(inner)",
