@@ -46,6 +46,7 @@ TestBatches = source(lambda folder: _records(folder).batch(4).parse_example(FEAT
 TestInferred = source(lambda folder: _records(folder).parse_example().shuffle(5, seed=0).batch(3))
 TestFlawed = source(lambda folder: _flawed(folder).parse_example(FEATURES, 2).shuffle(5, seed=0))
 TestFlawedBatches = source(lambda folder: _flawed(folder).batch(3).parse_example(ASSEMBLED))
+WIDE = FEATURES | {f"absent/{n}": FixedLenFeature([], np.int64, n) for n in range(1000)}
 TestAssembled = source(
     lambda folder: hr.Dataset.from_list(list(map(_record, range(9)))).parse_example(ASSEMBLED)
 )
@@ -74,10 +75,28 @@ def test_every_way_to_parse_agrees(tmp_path, size):
         assert outcomes(batches.parse_example(features)) == whole
 
 
+@pytest.mark.parametrize("rewrites", [True, False])
+def test_lists_stay_ragged_until_a_function_returns_them(tmp_path, rewrites):
+    features = {key: FEATURES[key] for key in ("id", "ids", "words")}
+    examples = _records(tmp_path).parse_example(features)
+    examples = examples.with_options(hr.Options(rewrites=rewrites))
+    expected = outcomes(examples.batch(4))
+    for same in examples.filter(len), examples.shuffle(1).cache(), examples.prefetch():
+        assert outcomes(same.batch(4)) == expected
+    mapped = examples.map(lambda example: example)
+    assert outcomes(mapped.ragged_batch(4)) == expected
+
+
 def test_ragged_and_sparse_examples_batch_as_they_parse_in_a_batch(tmp_path):
     records, features = _records(tmp_path), {key: ASSEMBLED[key] for key in ("rows", "sparse")}
     expected = outcomes(records.batch(4).parse_example(features))
     assert outcomes(records.parse_example(features).batch(4)) == expected
+
+
+def test_very_many_features(tmp_path):
+    records = _records(tmp_path)
+    expected = outcomes(records.batch(8).map(lambda batch: hr.io.parse_example(batch, WIDE)))
+    assert outcomes(records.parse_example(WIDE).batch(8).prefetch()) == expected
 
 
 def test_an_empty_batch():
@@ -113,6 +132,7 @@ PLACES = {
     "after shuffle": lambda ds: ds.shuffle(9, seed=0).parse_example(FEATURES).batch(4),
     "after batch": lambda ds: ds.batch(4).parse_example(FEATURES),
     "after both": lambda ds: ds.shuffle(9, seed=0).repeat(1).batch(4).parse_example(FEATURES, 2),
+    "after shuffled batches": lambda ds: ds.batch(4).shuffle(3, seed=0).parse_example(FEATURES),
     "after prefetch": lambda ds: ds.prefetch(5).batch(4).prefetch(2).parse_example(FEATURES),
     "after filter": lambda ds: ds.filter(lambda record: True).skip(1).parse_example(FEATURES),
     "in map": lambda ds: ds.shuffle(9, seed=0).map(_one),

@@ -28,6 +28,9 @@ from headrace.formats.tfrecord.reading import TFRecordFormat
 from headrace.ops.elementwise import Elementwise, ElementwiseCursor
 from headrace.ops.files import ReadFiles
 
+_MANY_FEATURES = 1000
+_WIDE_REQUEST = 256
+
 
 @frozen
 class ParseExample(Elementwise):
@@ -46,6 +49,11 @@ class ParseExample(Elementwise):
     @cached_property
     def silent(self) -> bool:
         return self.input.silent and self.parallelism is None
+
+    @property
+    def wide(self) -> bool:
+        """Whether making the columns costs more than parsing a request of the usual size."""
+        return len(self.features or ()) >= _MANY_FEATURES
 
     @property
     def _source_files(self) -> list[str]:
@@ -95,6 +103,12 @@ class _ParseCursor(ElementwiseCursor[ParseExample]):
             self._parse_item(good.slice(index, index + 1), items[index], position)
             for index, position in enumerate(positions.reshape(-1, 1))
         )
+
+    def _pull(self, count: int) -> Chunk:
+        if self.ahead or not self.node.wide:
+            return super()._pull(count)
+        start = self.input.position
+        return self._run_from(self.input.fill(min(count, _WIDE_REQUEST)), start)
 
     def _parse_item(self, element: Chunk, item: Any, position: Positions) -> Chunk:
         if isinstance(element, Batches):  # It may know where its records came from.
