@@ -17,6 +17,7 @@ from pathlib import Path
 
 import fsspec
 import numpy as np
+import pytest
 
 import headrace as hr
 from headrace import Dataset
@@ -125,6 +126,14 @@ def _parsed(records):
     return records.parse_example({"x": hr.io.VarLenFeature(np.int64)})
 
 
+def _counted_in_sql():
+    pytest.importorskip("sqlalchemy")
+    numbers = "SELECT 1 AS n UNION ALL SELECT n + 1 FROM t WHERE n < 9"
+    return hr.SqlDataset(
+        "sqlite://", f"WITH RECURSIVE t AS ({numbers}) SELECT n, n / 2.0, 'é' FROM t"
+    )
+
+
 _scratch = cache(tempfile.TemporaryDirectory)
 _NUMBERS = [str(number) for number in range(24)]
 _SUM = hr.Reducer(lambda _: 0, lambda total, x: total + x, lambda total: total)
@@ -197,5 +206,6 @@ PIPELINES = {
     "json lines": lambda: hr.JsonLinesDataset(
         _lines("a.jsonl", [json.dumps({"n": number}) for number in range(24)])
     ),
+    "sql": _counted_in_sql,
     "parquet": lambda: hr.ParquetDataset(_data("numbers.parquet")),
 }

@@ -28,6 +28,7 @@ from headrace.formats import files
 from headrace.formats.digests import refuse_change
 from headrace.formats.drafts import draft_of
 from headrace.ops.cache import stores_of
+from headrace.ops.image_folder import folders_of
 from headrace.ops.ranks.resuming import deals, fitted
 from headrace.optimize import open_rewritten
 
@@ -70,6 +71,7 @@ def capture(plan: Node, stage: Stage, digests: bytes, allow_pickle: bool) -> dic
         "adjustable": last_stage(plan).adjustable(),
         "ranks": encoder.encode(list(map(tuple, deals(stage.node)))),
         "files": digests,
+        "folders": [folder.marks for folder in folders_of(plan)],
         "draws": encoder.encode([tuple(draws[random]) for random in plan.random_stages]),
         "state": stage.save(encoder),
         "parts": encoder.parts,
@@ -88,6 +90,8 @@ def reopen(plan: Node, checkpoint: Any, allow_pickle: bool) -> Stage:
     payload = _verified(checkpoint)
     with reading("The checkpoint"), ExitStack() as undoing:
         content = unpacked(payload)
+        for folder, marks in zip(folders_of(plan), content["folders"], strict=False):
+            folder.refuse_change(marks)
         _refuse_other_plan(plan, content["plan"])
         _refuse_other_files(plan, content["files"])
         saved = [Draw(*map(index, draw)) for draw in decode(content["draws"], False)]
@@ -161,8 +165,10 @@ def write(checkpoint: dict[str, Any], path: str | os.PathLike[str]) -> None:
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:
     name = files.as_name(path)
     with files.open_file(name) as file:
+        size = files.size_of(file) - _HEADER.size
         header = file.read(_HEADER.size)
-        if len(header) < _HEADER.size or not header.startswith(_MAGIC):
+        if size < 0 or not header.startswith(_MAGIC):
             raise DataLossError(f"{name} is damaged, or is not an iterator's checkpoint.")
         _, version, checksum = _HEADER.unpack(header)
-        return {"format": FORMAT, "version": version, "payload": file.read(), "checksum": checksum}
+        payload = file.read(size)
+    return {"format": FORMAT, "version": version, "payload": payload, "checksum": checksum}

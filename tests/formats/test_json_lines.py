@@ -137,3 +137,29 @@ def test_resumes_across_blocks(read, monkeypatch):
 def test_files_without_values(read):
     assert list(read("")) == list(read("\ufeff\n")) == []
     assert list(read("{}\n")) == [{}]
+
+
+@pytest.mark.parametrize("at", [0, 40, 1100])
+@pytest.mark.parametrize("odd", [{"n": 0.5}, {"new": 1}, {"gap": "a"}, {"n": "a"}])
+def test_any_line_of_the_prefix_decides_the_types(read, odd, at):
+    rows = [{"n": 1, "gap": 2 if "gap" not in odd else None}] * 1200
+    spec = read([rows[0], odd]).element_spec
+    dataset = read([*rows[: at + 1], odd, *rows[at:]])
+    assert dataset.element_spec == spec
+    assert len(list(dataset)) == 1202
+
+
+def test_a_passing_failure_does_not_change_the_types(tmp_path, monkeypatch):
+    (tmp_path / "0").write_text('{"n": 1}\n')
+    (tmp_path / "1").write_text('{"n": 0.5}\n')
+    dataset, open_file = JsonLinesDataset(tmp_path / "*"), text.open_file
+
+    def flaky(name):
+        if name.endswith("1"):
+            monkeypatch.undo()
+            raise hr.Error("The connection dropped.")
+        return open_file(name)
+
+    monkeypatch.setattr(text, "open_file", flaky)
+    assert str(results(dataset)[0]) == "The connection dropped."
+    assert outcomes(dataset) == outcomes([{"n": np.float64(1)}, {"n": np.float64(0.5)}])

@@ -169,3 +169,22 @@ def test_defaults_and_wrong_arguments(tmp_path):
     for filters in [("m", "=", 1)], [("n", "=", "text")]:
         with pytest.raises(hr.InvalidArgumentError, match="`filters` does not fit"):
             list(ParquetDataset(path, filters=filters))
+
+
+@pytest.mark.parametrize("has_room", [True, False])
+def test_random_access_decodes_a_row_group_twice_if_there_is_room(tmp_path, monkeypatch, has_room):
+    rows = {
+        "n": range(40),
+        "gap": [None, 1] * 20,
+        "tag": pa.array(list("ab") * 20).dictionary_encode(),
+    }
+    pq.write_table(pa.table(rows), tmp_path / "a", row_group_size=20)
+    if not has_room:
+        monkeypatch.setenv("HEADRACE_CACHE_DIR", str(tmp_path / "a" / "no folder"))
+    dataset = hr.ParquetDataset(tmp_path / "a", defaults={"gap": 7})
+    expected, decoded, decode = outcomes(dataset), [], pq.ParquetFile.iter_batches
+    monkeypatch.setattr(
+        pq.ParquetFile, "iter_batches", lambda *args: decoded.append(args[2]) or decode(*args)
+    )
+    assert outcomes(dataset[n] for n in range(40)) == expected
+    assert len(decoded) == (4 if has_room else 40)

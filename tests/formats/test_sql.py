@@ -18,7 +18,7 @@ import headrace as hr
 from headrace import SqlDataset
 
 from conformance import source
-from support import eventually
+from support import eventually, outcomes, results
 
 sqlalchemy = pytest.importorskip("sqlalchemy")
 
@@ -169,3 +169,13 @@ def test_a_missing_sqlite_file_is_not_created(tmp_path):
 def test_wrong_arguments_fail_when_built(args):
     with pytest.raises(hr.InvalidArgumentError):
         SqlDataset(*args)
+
+
+def test_a_replay_need_not_take_the_rows_as_the_first_run_did():
+    numbers = "SELECT 1 AS n UNION ALL SELECT n + 1 FROM t WHERE n < 2500"
+    rows = hr.SqlDataset("sqlite://", f"WITH RECURSIVE t AS ({numbers}) SELECT n, 'é' AS t FROM t")
+    for dataset, count in (rows, 1030), (rows.batch(700), 2):
+        first, second = iter(dataset), iter(dataset)
+        results(first, count)
+        second.load_state_dict(first.state_dict())
+        assert outcomes(second) == outcomes(first)

@@ -5,6 +5,7 @@ every form gives the same rows and batches.
 """
 
 import json
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from pyarrow import types
 
 from headrace.core.chunks import Array, Chunk, Rows, Struct
-from headrace.core.chunks.masked import Masked
+from headrace.core.chunks.masked import Masked, Texts
 from headrace.core.spec import Spec
 from headrace.core.structure import Layout
 
@@ -32,6 +33,29 @@ def to_chunk(table: pa.Table | pa.RecordBatch, kind: type = dict) -> Chunk:
     return Struct(Layout(kind, tuple(keys)), list(map(_column, table.columns)), table.num_rows)
 
 
+class Picker:
+    """Gives rows of a batch that is kept, as `to_chunk` would. It spares plain numbers Arrow."""
+
+    def __init__(self, batch: pa.RecordBatch) -> None:
+        self.length = len(batch)
+        self._layout = Layout(dict, tuple(batch.column_names))
+        self._columns = [
+            column.to_numpy() if _is_plain(column) else column for column in batch.columns
+        ]
+
+    def take(self, rows: NDArray[np.int64]) -> Chunk:
+        picked = [
+            Array(column.take(rows)) if type(column) is np.ndarray else _column(column.take(rows))
+            for column in self._columns
+        ]
+        return Struct(self._layout, picked, len(rows))
+
+
+def _is_plain(column: pa.Array) -> bool:
+    dtype = dtype_of(column.type)
+    return dtype is not None and dtype.kind in "iuf" and not column.null_count
+
+
 def to_specs(schema: pa.Schema, kind: type = dict) -> Any:
     """The specs of the rows of `to_chunk`, where no value is missing."""
     specs = map(_spec, schema.types)
@@ -45,6 +69,7 @@ def is_list(kind: pa.DataType) -> bool:
     )
 
 
+@lru_cache(256)
 def dtype_of(kind: pa.DataType) -> np.dtype[Any] | None:
     """None for a type that NumPy lacks."""
     if types.is_timestamp(kind):
@@ -96,7 +121,7 @@ def _column(column: pa.Array | pa.ChunkedArray) -> Chunk:
     if kind == ANY:
         return Rows([text and json.loads(text) for text in column.storage.to_pylist()])
     if kind in _TEXT or kind in _BYTES:
-        return Array(_objects(column))
+        return Texts(_objects(column))
     return Rows(column.to_pylist())
 
 

@@ -18,6 +18,13 @@ except ImportError as missing:
 _FETCH_ROWS = 1024
 _SECRET_KEY = re.compile("pass|pwd|secret|token|key|credential|odbc_connect", re.IGNORECASE)
 
+Fetched = tuple[tuple[str, ...], list[tuple[Any, ...]]]
+"""The names of the columns, and one or more rows."""
+
+
+def _with_bytes(row: Any) -> tuple[Any, ...]:
+    return tuple(bytes(value) if type(value) is memoryview else value for value in row)
+
 
 class Database:
     """Keeps a URL's credentials out of every message."""
@@ -40,7 +47,7 @@ class Database:
         url = self._url
         return str(url.create(url.drivername, None, None, url.host, url.port, url.database))
 
-    def rows(self, query: str, params: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    def rows(self, query: str, params: Mapping[str, Any]) -> Iterator[Fetched]:
         try:
             yield from self._rows(query, params)
             return
@@ -50,11 +57,12 @@ class Database:
             cause = self._redacted(str(getattr(error, "orig", None) or error).strip())
         raise kind(f"The query on {self} failed: {cause}")
 
-    def _rows(self, query: str, params: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    def _rows(self, query: str, params: Mapping[str, Any]) -> Iterator[Fetched]:
         lists = [key for key, value in params.items() if isinstance(value, tuple)]
         statement = sqlalchemy.text(query).bindparams(
             *[sqlalchemy.bindparam(key, expanding=True) for key in lists]
         )
+        gives_views = self._url.get_driver_name().startswith("psycopg2")
         # Nothing is committed, and closing the connection ends its transaction.
         with (
             self._engine().connect() as connection,
@@ -62,16 +70,13 @@ class Database:
                 statement, params
             ) as result,
         ):
-            names = list(result.keys())
+            names = tuple(result.keys())
             if repeated := [name for name, count in Counter(names).items() if count > 1]:
                 raise InvalidArgumentError(
                     f"The query gives the column {repeated[0]!r} more than once. Rename it with AS."
                 )
             for rows in result.partitions(_FETCH_ROWS):
-                for row in rows:
-                    if memoryview in map(type, row):  # How psycopg2 gives bytes.
-                        row = [bytes(v) if type(v) is memoryview else v for v in row]  # type: ignore[assignment]
-                    yield dict(zip(names, row, strict=True))
+                yield names, list(map(_with_bytes if gives_views else tuple, rows))
 
     def _engine(self) -> sqlalchemy.Engine:
         url, options = self._url, {}

@@ -13,6 +13,9 @@ from headrace.core.ownership import clone
 from headrace.core.spec import conform
 from headrace.core.stage import Context, Cursor, State
 
+_REPLAYED = 16
+"""At a time. They may be large."""
+
 
 @frozen
 class Generator(Node):
@@ -31,17 +34,11 @@ class Generator(Node):
     def spec(self, observe: Observe) -> Any:
         return observe(self) if self.specs is None else self.specs
 
-    def owned(self, element: Any) -> Any:
-        return clone(element)  # Generators often refill one buffer.
-
-    def folded(self, element: Any, digest: int) -> int:
-        return fold(element, digest)
-
-    def open(self, context: Context) -> "_GeneratorCursor":
-        return _GeneratorCursor(self, context)
+    def open(self, context: Context) -> "GeneratorCursor":
+        return GeneratorCursor(self, context)
 
 
-class _GeneratorCursor(Cursor[Generator]):
+class GeneratorCursor(Cursor[Generator]):
     steps = True
 
     def __init__(self, node: Generator, context: Context) -> None:
@@ -61,22 +58,25 @@ class _GeneratorCursor(Cursor[Generator]):
         return Rows(rows)
 
     def step(self) -> Any:
+        if (element := self._advance()) is END:
+            return END
+        if not isinstance(element, Failure):
+            element = self._accept(element)
+        self._count += 1
+        if self._stateful is None:
+            self._digest = fold(element, self._digest)
+        return element
+
+    def _advance(self) -> Any:
+        """What the generator gives next, a `Failure`, or `END`."""
         if self.context.cancelled:
             raise Cancelled
         try:
             self._start()
-            element = next(self._elements, END)
+            return next(self._elements, END)
         except Exception as error:
             # A generator that raises is finished, so this stands for all that it would have given.
-            element = self.context.failure(error, self._count, from_reader=True)
-        else:
-            if element is END:
-                return END
-            element = self._accept(element)
-        self._count += 1
-        if self._stateful is None:
-            self._digest = self.node.folded(element, self._digest)
-        return element
+            return self.context.failure(error, self._count, from_reader=True)
 
     def _start(self) -> None:
         if not self._started:
@@ -88,7 +88,7 @@ class _GeneratorCursor(Cursor[Generator]):
                     self._stateful = owner
 
     def _accept(self, element: Any) -> Any:
-        element = self.node.owned(element)
+        element = clone(element)  # Generators often refill one buffer.
         if self.node.specs is None:
             return element
         try:
@@ -109,7 +109,7 @@ class _GeneratorCursor(Cursor[Generator]):
             except Exception as error:
                 raise self.context.failure(error, self._count).error  # noqa: B904
             return
-        while self._count < state["count"] and self.step() is not END:
+        while (left := state["count"] - self._count) > 0 and self.pull(min(left, _REPLAYED)).length:
             pass
         if (self._count, self._digest) != (state["count"], state["digest"]):
             raise FailedPreconditionError(

@@ -1,6 +1,7 @@
 """`save` and `load`."""
 
 import posixpath
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -8,7 +9,7 @@ from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
-from headrace.core.chunks import EMPTY, Chunk, concat, with_failures
+from headrace.core.chunks import EMPTY, Chunk, with_failures
 from headrace.core.codec import Encoder
 from headrace.core.errors import DataLossError, Error
 from headrace.core.meter import REQUEST_ELEMENTS
@@ -34,7 +35,7 @@ class Load(Source):
 
     @property
     def size(self) -> int:
-        return int(self.archive.starts[-1])
+        return self.archive.starts[-1]
 
     @property
     def silent(self) -> bool:
@@ -59,22 +60,19 @@ class _LoadCursor(IndexedCursor[Load]):
     def __init__(self, node: Load, context: Context) -> None:
         super().__init__(node, context)
         self._archive = node.archive
-        self._starts = node.archive.starts
         self._kept = lru_cache(_KEPT_BLOCKS)(node.archive.read)
         self._current: tuple[int, Block] | None = None
         self._coming: tuple[int, Task[Block]] | None = None
 
     def pull(self, count: int) -> Chunk:
+        """Stops at the end of a block, so that nothing has to be joined."""
+        start, starts = self.position, self._archive.starts
+        if start >= starts[-1]:
+            return EMPTY
+        number = bisect_right(starts, start) - 1
+        base, end = starts[number : number + 2]
         # Nobody can tell if it runs ahead, even where it does not count as silent.
-        return super().pull(count if self.node.silent else self.context.meter.request_limit)
-
-    def read(self, start: int, stop: int) -> Chunk:
-        first, last = self._starts.searchsorted([start, stop - 1], side="right").tolist()
-        return concat(self._run(number, start, stop) for number in range(first - 1, last))
-
-    def _run(self, number: int, start: int, stop: int) -> Chunk:
-        base, end = self._starts[number : number + 2].tolist()
-        start, stop = max(start, base), min(stop, end)
+        self.position = stop = min(start + count, end) if self.node.silent else end
         pick = methodcaller("slice", start - base, stop - base)
         return self._picked(partial(self._in_order, number), pick, range(start, stop))
 
@@ -85,14 +83,13 @@ class _LoadCursor(IndexedCursor[Load]):
                 self._current = number, coming[1].result()
             else:
                 self._current = number, self._archive.read(number)
-            if number + 2 < len(self._starts):
+            if number + 2 < len(self._archive.starts):
                 self._coming = number + 1, Task(partial(self._archive.read, number + 1))
         return self._current[1]
 
     def gather(self, positions: Positions) -> Chunk:
         signed = positions.view("int64")
-        numbers = self._starts.searchsorted(signed, side="right") - 1
-        indices = signed - self._starts[numbers]
+        numbers, indices = self._archive.places(signed)
 
         def of_form(_: int, slots: Slots) -> Chunk:
             return self._archive.gather(numbers[slots], indices[slots])
@@ -103,6 +100,8 @@ class _LoadCursor(IndexedCursor[Load]):
 
         if self._archive.plain and not self._archive.changed:
             with suppress(Error):  # Block by block, damage costs only the elements that it hits.
+                if len(positions) == 1:
+                    return self._archive.gather(numbers, indices)
                 return merged(self._archive.forms[numbers], of_form)
         return merged(numbers, of_block)
 

@@ -125,11 +125,18 @@ class Archive:
         self._offsets = [0, *accumulate(entry.size for entry in entries)]
         if self._offsets[-1] != size:
             raise ValueError(f"its blocks should take {self._offsets[-1]} bytes, not {size}")
-        self.starts = np.array([0, *accumulate(entry.elements for entry in entries)])
+        self.starts = [0, *accumulate(entry.elements for entry in entries)]
         """The position at which each block starts, and then the number of elements."""
 
+        self._starts = np.array(self.starts)
+        self._counts = np.diff(self._starts)
         self.forms = np.array([entry.form for entry in entries])
         """The number of each block's form."""
+
+    def places(self, positions: Numbers) -> tuple[Numbers, Numbers]:
+        """The number of each position's block, and its index there."""
+        numbers = self._starts.searchsorted(positions, side="right") - 1
+        return numbers, positions - self._starts[numbers]
 
     def read(self, number: int) -> Block:
         """The elements of the block belong to the caller."""
@@ -153,9 +160,9 @@ class Archive:
 
     def gather(self, numbers: Numbers, indices: Numbers) -> Chunk:
         """Reads just the elements at these indices in these blocks, which are of one form."""
-        distinct, slots = np.unique(numbers, return_inverse=True)
-        starts = np.array(list(map(self._verified, distinct.tolist())))[slots]
-        counts = self.starts[numbers + 1] - self.starts[numbers]
+        distinct = sorted(set(numbers.tolist()))
+        starts = np.array(list(map(self._verified, distinct)))[np.searchsorted(distinct, numbers)]
+        counts = self._counts[numbers]
         form = self._forms[self.forms[numbers[0]]]
         return self.elements(form, form.gather(self._copy, starts, counts, indices), len(indices))
 

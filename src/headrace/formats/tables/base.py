@@ -122,12 +122,16 @@ class TableFormat(Format):
                 raise failure.error
             yield from block.elements.rows()
 
-    def chunk(self, table: pa.Table | pa.RecordBatch) -> Chunk:
+    def filled(self, table: pa.Table | pa.RecordBatch) -> pa.Table | pa.RecordBatch:
+        """With the defaults in place of missing values."""
         for column, value in self.defaults.items():
             index = table.schema.get_field_index(column)
             filler = _scalar(column, value, table.schema.field(index).type)
             table = table.set_column(index, column, table.column(index).fill_null(filler))
-        return arrow.to_chunk(table, self.row_kind)
+        return table
+
+    def chunk(self, table: pa.Table | pa.RecordBatch) -> Chunk:
+        return arrow.to_chunk(self.filled(table), self.row_kind)
 
     def arguments(self) -> dict[str, Any]:
         return {"defaults": repr(self.defaults)}

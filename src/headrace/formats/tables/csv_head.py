@@ -35,7 +35,7 @@ class _Row(NamedTuple):
 
     @property
     def filled(self) -> int:
-        return sum(map(bool, self.cells))
+        return len(self.cells) - self.cells.count("")
 
 
 def unnamed(index: int) -> str:
@@ -60,7 +60,8 @@ class Dialect:
         lines = [line[0] for line in islice(_LINE.finditer(text, bom), first + 20 * _ROWS)]
         if b"\0" in b"".join(lines[:1]) and named:
             raise _wrong_encoding(name)
-        readings = {mark: self._rows(lines, first, mark) for mark in self.delimiter or _DELIMITERS}
+        marks = self.delimiter or [m for m in _DELIMITERS if m == "," or m.encode() in text]
+        readings = {mark: self._rows(lines, first, mark) for mark in marks}
         delimiter = max(readings, key=lambda mark: _regularity(readings[mark]))
         rows = readings[delimiter]
         names = list(self.column_names or ())
@@ -84,7 +85,7 @@ class Dialect:
             delimiter=delimiter,
             quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
         )
-        found = (_Row([cell.strip() for cell in row], first + reader.line_num) for row in reader)
+        found = (_Row(list(map(str.strip, row)), first + reader.line_num) for row in reader)
         rows: list[_Row] = []
         with suppress(csv.Error):  # A field is past the module's limit. The rows so far will do.
             for row in islice((row for row in found if row.filled), _ROWS):

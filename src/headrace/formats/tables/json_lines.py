@@ -6,14 +6,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, BinaryIO
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import json as arrow_json
 
-from headrace.core.chunks import EMPTY, Blobs, Chunk, Failure, with_failures
+from headrace.core.chunks import EMPTY, Blobs, Chunk, Failure, Rows, with_failures
 from headrace.core.errors import InvalidArgumentError
+from headrace.formats.arrow import ANY
 from headrace.formats.lines import is_text, line_boundaries
 from headrace.formats.reader import Block, Bookmark, Numbers
 from headrace.formats.scanner import within_limit
@@ -22,7 +24,15 @@ from headrace.formats.streams import Stream
 from headrace.formats.tables import json_values, text
 from headrace.formats.tables.base import Convert, TableFormat, require_columns
 
-_GLANCE = 32
+_GLANCES = (32, 1024)
+_FEW_LINES = 8
+"""Up to so many are read sooner without Arrow."""
+
+_ByKey = dict[str, Callable[[Any], Any]]
+
+# Not an attribute, since a format is pickled, and is part of what names a cache.
+_converters: WeakKeyDictionary[TableFormat, tuple[pa.Schema, _ByKey, _ByKey | None]]
+_converters = WeakKeyDictionary()
 
 _Refuse = Callable[[int, str], Failure]
 """Makes the failure for a slot, from its problem."""
@@ -76,10 +86,10 @@ class JsonLinesFormat(TableFormat, SpanFormat):
         joined = b"".join(prefix.removeprefix(BOM_UTF8) + b"\n" for _, prefix in prefixes)
         data = np.frombuffer(joined, np.uint8)
         lines, _ = _solid_lines(data, 0, np.flatnonzero(data == ord("\n")) + 1)
-        if lines.length > _GLANCE:
+        for count in filter(lines.length.__gt__, _GLANCES):
             # If Arrow finds that the other lines fit, they have nothing to add.
             with suppress(InvalidArgumentError):
-                guess = self._schema_of(lines.slice(0, _GLANCE), names)
+                guess = self._schema_of(lines.slice(0, count), names)
                 if (table := self._at_once(lines, guess)) is not None and table.schema == guess:
                     return guess
         return self._schema_of(lines, names)
@@ -116,7 +126,13 @@ class JsonLinesFormat(TableFormat, SpanFormat):
         def refuse(slot: int, problem: str) -> Failure:
             return Failure(InvalidArgumentError(f"Cannot read {places.describe(slot)}: {problem}"))
 
-        return self.elements(spans, self.schema(places.files[0]), refuse, self.chunk)
+        schema = self.schema(places.files[0])
+        fields, scalars = self._converters(schema)
+        if spans.length > _FEW_LINES or scalars is None:
+            return self.elements(spans, schema, refuse, self.chunk)
+        objects, failures = self._objects(spans, fields, refuse)
+        rows = [{key: make(found.get(key)) for key, make in scalars.items()} for found in objects]
+        return with_failures(Rows(rows), failures)
 
     def elements(self, lines: Blobs, schema: pa.Schema, refuse: _Refuse, convert: Convert) -> Chunk:
         """`lines` are not blank, and only white space lies between them."""
@@ -124,7 +140,26 @@ class JsonLinesFormat(TableFormat, SpanFormat):
             return EMPTY
         if (table := self._at_once(lines, schema)) is not None:
             return convert(table)
-        fields = {f.name: json_values.converter(f.type, f.name in self.types) for f in schema}
+        objects, failures = self._objects(lines, self._converters(schema)[0], refuse)
+        kind = pa.struct(schema)
+        rows = pa.array(objects, json_values.with_any_as(pa.string(), kind)).cast(kind)
+        return with_failures(convert(pa.RecordBatch.from_struct_array(rows)), failures)
+
+    def _converters(self, schema: pa.Schema) -> tuple[_ByKey, _ByKey | None]:
+        """What checks each column's values, and if all are scalars, what makes them a row's."""
+        known = _converters.get(self)
+        if known is None or known[0] is not schema:
+            fields = {f.name: json_values.converter(f.type, f.name in self.types) for f in schema}
+            scalars = None
+            if fields and not any(pa.types.is_nested(kind) or kind == ANY for kind in schema.types):
+                (missing,) = self.chunk(pa.RecordBatch.from_pylist([{}], schema)).rows()
+                scalars = {f.name: json_values.scalar(f.type, missing[f.name]) for f in schema}
+            known = _converters[self] = schema, fields, scalars
+        return known[1:]
+
+    def _objects(
+        self, lines: Blobs, fields: _ByKey, refuse: _Refuse
+    ) -> tuple[list[dict[str, Any]], dict[int, Failure]]:
         objects, failures = [], {}
         for slot, line in enumerate(lines.rows()):
             try:
@@ -136,9 +171,7 @@ class JsonLinesFormat(TableFormat, SpanFormat):
                 failures[slot] = refuse(slot, str(error))
             except json_values.MisfitError as misfit:
                 failures[slot] = refuse(slot, self._explain(*misfit.args))
-        kind = pa.struct(schema)
-        rows = pa.array(objects, json_values.with_any_as(pa.string(), kind)).cast(kind)
-        return with_failures(convert(pa.RecordBatch.from_struct_array(rows)), failures)
+        return objects, failures
 
     def _explain(self, problem: str, *keys: str) -> str:
         column, *inner = reversed(keys)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from headrace.formats.arrow import ANY
+from headrace.formats.arrow import ANY, dtype_of
 from headrace.formats.tables.base import EXACT_IN_FLOAT, arrow_type, integer_range, type_name
 
 MAX_KEYS = 256
@@ -115,6 +115,13 @@ def _converter(kind: pa.DataType, declared: bool) -> Any:
     if types.is_boolean(kind):
         return lambda value: value if type(value) is bool else None
     return _utf8
+
+
+def scalar(kind: pa.DataType, missing: Any) -> Any:
+    """A function from what `converter` gives to the value in a row."""
+    dtype = dtype_of(kind)
+    make: Any = bytes.decode if kind == pa.string() else bytes if dtype is None else dtype.type
+    return lambda value: missing if value is None else make(value)
 
 
 def _utf8(value: Any) -> bytes | None:

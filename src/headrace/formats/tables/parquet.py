@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from headrace.core.chunks import EMPTY, Chunk, Failure, failed, with_failures
+from headrace.core.chunks import EMPTY, Chunk, Failure, concat, failed, with_failures
 from headrace.core.errors import DataLossError, InvalidArgumentError
 from headrace.core.ragged import splits_from
+from headrace.formats.arrow import Picker
 from headrace.formats.files import open_file
 from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Numbers, Report, Table
 from headrace.formats.tables.base import Convert, TableFormat, require_columns
@@ -163,7 +164,7 @@ class _Groups(Table):
         self._format, self._name, self._metadata, self._splits = form, name, metadata, splits
         self.size = int(splits[-1])
         self._visits: Counter[int] = Counter()
-        self._kept: dict[int, list[pa.RecordBatch]] = {}
+        self._kept: dict[int, list[Picker]] = {}
 
     def __reduce__(self) -> Any:
         return _Groups, (self._format, self._name, self._metadata, self._splits)
@@ -172,29 +173,36 @@ class _Groups(Table):
         source = cache(partial(_File, self._format, file, self._name, self._metadata))
         wanted, slots = np.unique(numbers, return_inverse=True)
         cuts = wanted.searchsorted(self._splits)
-        parts: list[pa.RecordBatch] = []
-        lost: dict[int, Failure] = {}
-        for group in np.flatnonzero(np.diff(cuts)).tolist():
-            done, end = cuts[group : group + 2].tolist()
-            first = self._splits[group]
-            try:
-                for batch in self._batches(source, group):
-                    if (stop := int(wanted.searchsorted(first + len(batch)))) > done:
-                        parts.append(batch.take(wanted[done:stop] - first))
-                    if (done := stop) == end:
-                        break
-                    first += len(batch)
-            except DataLossError as damage:
-                lost |= dict.fromkeys(range(done, end), Failure(damage, from_reader=True))
-        good = self._format.chunk(pa.Table.from_batches(parts)) if parts else EMPTY
-        found = with_failures(good, lost)
+        found = concat(
+            self._of_group(
+                source, group, wanted[cuts[group] : cuts[group + 1]] - self._splits[group]
+            )
+            for group in np.flatnonzero(cuts[1:] > cuts[:-1]).tolist()
+        )
         if np.array_equal(wanted, numbers):
             return found
         return (found if len(wanted) == len(numbers) else found.lend()).take(slots)
 
-    def _batches(self, source: Callable[[], _File], group: int) -> Iterable[pa.RecordBatch]:
+    def _of_group(self, source: Callable[[], _File], group: int, rows: Numbers) -> Chunk:
+        """`rows` ascend."""
+        parts = []
+        try:
+            for batch in self._batches(source, group):
+                if inside := rows.searchsorted(batch.length):
+                    parts.append(batch.take(rows[:inside]))
+                if not len(rows := rows[inside:] - batch.length):
+                    break
+        except DataLossError as damage:
+            lost = dict.fromkeys(range(len(rows)), Failure(damage, from_reader=True))
+            parts.append(with_failures(EMPTY, lost))
+        return concat(parts)
+
+    def _batches(self, source: Callable[[], _File], group: int) -> Iterable[Picker]:
+        def decoded() -> Iterator[pa.RecordBatch]:
+            return map(self._format.filled, source().batches(group))
+
         self._visits[group] += 1
         if self._visits[group] == 2:
             with suppress(DataLossError):  # The rows before the damage are still good.
-                self._kept[group] = spilled(source().schema, source().batches(group))
-        return self._kept.get(group) or source().batches(group)
+                self._kept[group] = list(map(Picker, spilled(source().schema, decoded())))
+        return self._kept.get(group) or map(Picker, decoded())
