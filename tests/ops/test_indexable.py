@@ -179,3 +179,10 @@ def test_a_torch_dataset():
 def test_a_bad_source_is_refused(value, message):
     with pytest.raises(hr.InvalidArgumentError, match=message):
         from_indexable(value)
+
+
+def test_a_source_whose_length_has_changed_is_refused():
+    dataset = from_indexable(items := [1, 2])
+    items.append(3)
+    with pytest.raises(hr.FailedPreconditionError, match=r"has 3 items.* but 2"):
+        list(dataset)

@@ -1,11 +1,10 @@
 import collections
+import copy
 import functools
 import importlib
 import linecache
 import os
 import random
-import signal
-import subprocess
 import sys
 import threading
 import time
@@ -16,46 +15,10 @@ import psutil
 import pytest
 
 import headrace as hr
-from headrace.runtime.processes import worker
 from headrace.runtime.processes.pool import POOL
 
-from support import eventually, outcomes, plain, python_command, results, run_python
-
-linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
-
-
-def on_processes(dataset, function, workers=2, **options):
-    return dataset.map(function, workers, executor="process", **options)
-
-
-def one(function, **options):
-    """What a function of no arguments gives or raises in a worker."""
-    (result,) = results(on_processes(hr.Dataset.range(1), lambda _: function(), 1, **options))
-    return result
-
-
-def pids(dataset, workers=2):
-    return set(on_processes(dataset, lambda _: os.getpid(), workers))
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
-def shared_bytes():
-    paths = [f"/proc/self/fd/{name}" for name in os.listdir("/proc/self/fd")]
-    return sum(os.stat(p).st_size for p in paths if "memfd:headrace" in os.path.realpath(p))
-
-
-@pytest.fixture
-def fresh_workers():
-    POOL.end_idle()
-    yield
-    POOL.end_idle()
-
+from support import eventually, outcomes, plain, results, run_python
+from workers import linux, on_processes, one, pids, shared_bytes
 
 # Functions
 
@@ -158,6 +121,15 @@ def test_a_captured_memory_map_is_mapped_again(tmp_path):
     assert one(lambda: view.base.filename) == table.filename
 
 
+@linux
+def test_a_memory_map_of_a_replaced_file_keeps_its_contents(tmp_path):
+    for name, value in ("table", 1), ("newer", 2):
+        np.full(10_000, value).tofile(tmp_path / name)
+    table = np.memmap(tmp_path / "table", int, "r")
+    os.replace(tmp_path / "newer", tmp_path / "table")
+    assert one(lambda: table[-1]) == 1
+
+
 def test_numerical_libraries_keep_to_one_thread():
     threadpoolctl = pytest.importorskip("threadpoolctl")
     assert one(lambda: {pool["num_threads"] for pool in threadpoolctl.threadpool_info()}) <= {1}
@@ -227,7 +199,7 @@ def test_tensors_cross():
 
 @linux
 @pytest.mark.parametrize("shared", [True, False])
-def test_large_arrays_cross_with_and_without_shared_memory(shared, monkeypatch, fresh_workers):
+def test_large_arrays_cross_with_and_without_shared_memory(shared, monkeypatch):
     if not shared:
         monkeypatch.delattr(os, "memfd_create")
     large = hr.Dataset.range(12).map(lambda x: np.full(300_000, x))
@@ -350,134 +322,6 @@ def test_an_error_names_its_record(tmp_path):
     assert f"record 1 of {tmp_path / 'a'}" in error.__notes__[0]
 
 
-# Deaths
-
-
-def test_a_killed_workers_piece_is_redone(tmp_path):
-    def die_once(x):
-        if x % 100 == 50 and not (tmp_path / str(x)).exists():
-            (tmp_path / str(x)).touch()
-            os.kill(os.getpid(), signal.SIGKILL)
-        return x
-
-    assert list(on_processes(hr.Dataset.range(200), die_once)) == list(range(200))
-    assert len(os.listdir(tmp_path)) == 2
-
-
-def test_a_worker_that_is_killed_while_idle_is_replaced():
-    (pid,) = pids(hr.Dataset.range(1))
-    os.kill(pid, signal.SIGKILL)
-    assert pid not in pids(hr.Dataset.range(9))
-
-
-def test_an_element_that_keeps_killing_workers_is_an_error():
-    found = results(on_processes(hr.Dataset.range(99), lambda x: os._exit(3) if x == 70 else x))
-    error = found.pop(70)
-    assert found == [*range(70), *range(71, 99)]
-    assert "exited with status 3" in str(error)
-    assert "element 70" in error.__notes__[0]
-
-
-def test_workers_that_cannot_start_are_an_error(monkeypatch, fresh_workers):
-    monkeypatch.setattr(worker, "_BOOTSTRAP", "raise SystemExit(5)")
-    with pytest.raises(hr.Error, match=r"died while starting.*status 5"):
-        list(on_processes(hr.Dataset.range(1), abs))
-
-
-# Endings
-
-
-def test_closing_stops_the_calls_and_keeps_the_workers(tmp_path):
-    def slow(x):
-        (tmp_path / str(x)).touch()
-        time.sleep(0.02 * (x > 200))
-        return os.getpid()
-
-    with iter(on_processes(hr.Dataset.range(10_000), slow)) as iterator:
-        used = set(results(iterator, 200))
-    calls = len(os.listdir(tmp_path))
-    time.sleep(0.1)
-    assert len(os.listdir(tmp_path)) == calls
-    assert not any(map(is_gone, used))
-
-
-def test_closing_kills_a_stuck_worker(tmp_path):
-    def stuck(x):
-        if x:
-            (tmp_path / str(os.getpid())).touch()
-            time.sleep(1000)
-
-    with iter(on_processes(hr.Dataset.range(2), stuck)) as iterator:
-        next(iterator)
-        eventually(lambda: os.listdir(tmp_path), 60)
-    assert is_gone(int(*os.listdir(tmp_path)))
-
-
-def test_idle_workers_end_and_an_open_iterator_goes_on():
-    code = """
-        import psutil, threading, headrace as hr
-        from headrace.runtime.processes import pool
-        from support import eventually
-        pool.IDLE_SECONDS = 0.1
-        iterator = iter(hr.Dataset.range(99).map(lambda x: x + 1, executor="process"))
-        next(iterator)
-        eventually(lambda: not psutil.Process().children() and threading.active_count() == 1, 60)
-        print(sum(iterator))
-    """
-    assert int(run_python(code)) == sum(range(2, 100))
-
-
-_STUCK = """
-    import os, re, sys, time, headrace as hr
-    def stuck(x):
-        os.write(1, b"%d\\n" % os.getpid())
-        re.match("(a*)*b", "a" * 99) if sys.platform == "linux" else time.sleep(999)
-    iterator = iter(hr.Dataset.range(9).map(stuck, 2, executor="process"))
-    try:
-        next(iterator)
-    except KeyboardInterrupt:
-        pass
-"""
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_no_worker_outlives_its_parent_even_if_it_holds_the_gil(number):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(python_command(_STUCK), start_new_session=True, **pipes) as parent:
-        workers = [int(parent.stdout.readline()) for _ in range(2)]
-        try:
-            os.killpg(parent.pid, number)
-            eventually(lambda: all(map(is_gone, workers)))
-        finally:
-            for pid in workers:
-                if not is_gone(pid):
-                    os.kill(pid, signal.SIGKILL)
-        assert parent.stderr.read() == b""
-
-
-def test_exit_is_silent_and_keeps_what_workers_printed():
-    code = """
-        import os, headrace as hr
-        numbers = hr.Dataset.range(10**9).map(lambda x: x or print(os.getpid()), executor="process")
-        iterator = iter(numbers.prefetch())
-        next(iterator)
-    """
-    assert not psutil.pid_exists(int(run_python(code, PYTHONDEVMODE="1")))
-
-
-def test_a_fork_starts_workers_of_its_own():
-    code = """
-        import os, warnings, headrace as hr
-        warnings.simplefilter("ignore", DeprecationWarning)
-        parents = hr.Dataset.range(3).map(lambda _: os.getppid(), 1, executor="process")
-        assert set(parents) == {os.getpid()}
-        if child := os.fork():
-            os.waitpid(child, 0)
-        print(set(parents) == {os.getpid()})
-    """
-    assert run_python(code).split() == ["True", "True"]
-
-
 # Global generators
 
 
@@ -505,8 +349,9 @@ def test_seeded_global_generators_follow_the_position(method):
     assert len(set(np.ravel([*first, *second, *others]))) == 4 * 30 * 4
 
 
-def test_torch_is_seeded_even_if_the_function_imports_it(fresh_workers):
+def test_torch_is_seeded_even_if_the_function_imports_it():
     pytest.importorskip("torch")
+    POOL.end_idle()
 
     def draw(_):
         import torch
@@ -517,3 +362,22 @@ def test_torch_is_seeded_even_if_the_function_imports_it(fresh_workers):
     first = list(dataset.iterator(epoch=0))
     assert list(dataset.iterator(epoch=0)) == first
     assert len({*first, *dataset.iterator(epoch=1)}) == 6
+
+
+@pytest.mark.parametrize("library", ["random", "numpy", "legacy", "torch"])
+def test_a_captured_generator_repeats_nothing_between_workers_or_epochs(library):
+    if library == "torch":
+        torch = pytest.importorskip("torch")
+        draw = functools.partial(torch.rand, (), dtype=float, generator=torch.Generator())
+    else:
+        makers = {"random": random.Random, "legacy": np.random.RandomState}
+        generator = makers.get(library, np.random.default_rng)(0)
+        draw = lambda: generator.random()  # noqa: E731
+    dataset = on_processes(hr.Dataset.range(40), lambda _: float(draw()))
+    numbers = [*dataset, *dataset, *on_processes(hr.Dataset.range(9), lambda _: float(draw()))]
+    assert len(set(numbers)) == 89
+
+
+def test_a_captured_generator_that_is_only_read_keeps_its_state():
+    generator = np.random.default_rng(0)
+    assert one(lambda: copy.deepcopy(generator).random()) == generator.random()

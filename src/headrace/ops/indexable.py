@@ -138,19 +138,22 @@ class _IndexableCursor(ElementwiseCursor[Indexable]):
 
     def step(self) -> Any:
         for index in self._indices:
-            return self._one(index)
+            return self._one(self._source, index)
         return self.step() if self._take_indices() else END
 
     def get(self, position: int) -> Any:
-        return self._one(int(self.input.get(position))) if self.steps else super().get(position)
+        if not self.steps:
+            return super().get(position)
+        # Random access outlives a fork, so it asks for this process's source each time.
+        return self._one(self.node.items.get(), int(self.input.get(position)))
 
     def compute(self, chunk: Chunk, positions: Positions) -> Chunk:
         items, indices = self.node.items, chunk.stack()
         if items.is_array:
-            return Array(np.asarray(self._source)[indices])
+            return Array(np.asarray(items.get())[indices])
         if items.in_bulk:
             return call_on_runs(self.context, items.many, chunk, indices.item)
-        return self._each(indices.tolist())
+        return self._each(items.get(), indices.tolist())
 
     def state(self) -> State:
         self._give_indices_back()
@@ -160,17 +163,17 @@ class _IndexableCursor(ElementwiseCursor[Indexable]):
         if not self._looks_up:
             self._give_indices_back()
             return super()._pull(count)
-        chunk = self._each(islice(self._indices, count))
+        chunk = self._each(self._source, islice(self._indices, count))
         return chunk if chunk.length or not self._take_indices() else self._pull(count)
 
-    def _one(self, index: int) -> Any:
+    def _one(self, source: Any, index: int) -> Any:
         try:
-            return claim_each([self._source[index]])[0]
+            return claim_each([source[index]])[0]
         except Exception as error:
             return self.context.failure(error, index)
 
-    def _each(self, indices: Iterable[int]) -> Chunk:
-        source, context = self._source, self.context
+    def _each(self, source: Any, indices: Iterable[int]) -> Chunk:
+        context = self.context
         items: list[Any] = []
         failures: dict[int, Failure] = {}
         for index in indices:

@@ -16,7 +16,7 @@ from headrace.core.errors import Cancelled
 from headrace.core.stage import Positions
 from headrace.runtime.processes.columns import in_columns
 from headrace.runtime.processes.generators import CapturedGenerators, fresh_words, seed_globals
-from headrace.runtime.processes.pickling import Packer, contents_of, culprit, unpack
+from headrace.runtime.processes.pickling import Packer, contents_of, culprit, redefine, unpack
 from headrace.runtime.processes.protocol import Call, Load, Outcome, Program, Reply, Run
 
 
@@ -27,16 +27,12 @@ class _Maker:
         self.surroundings = load.module_path, load.folder, load.environment
         _adopt(*self.surroundings)
         importlib.invalidate_caches()
-        self._make, classes, generators = contents_of(load.parcel)
+        self._make, self._classes, generators = contents_of(load.parcel)
         self._generators = CapturedGenerators(generators)
-        self._classes = [(kind, dict(vars(kind))) for kind in classes]
 
     def make(self, arguments: tuple[Any, ...]) -> Program:
-        # Unpickling another stage redefines the classes that it shares with this one.
-        for kind, attributes in self._classes:
-            for name, value in attributes.items():
-                if vars(kind).get(name) is not value:
-                    setattr(kind, name, value)
+        for kind, attributes in self._classes.items():  # Another stage may have changed them.
+            redefine(kind, attributes)
         program: Program = self._make(*arguments)
         return _Watched(program, self._generators) if self._generators else program
 

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 from headrace.runtime.processes.pool import Ticket
-from headrace.runtime.processes.protocol import Parcel
 from headrace.runtime.threads import spawn
 
 
@@ -29,12 +28,7 @@ class Residence:
     def __reduce__(self) -> Any:
         return Residence, ()
 
-    def version_of(
-        self, parcel: Parcel, surroundings: object, cancel: Callable[[Ticket], None]
-    ) -> Version:
-        from isal.isal_zlib import crc32
-
-        digest = cancel, surroundings, [(len(buffer), crc32(buffer)) for buffer in parcel]
+    def version_of(self, digest: object, cancel: Callable[[Ticket], None]) -> Version:
         version = self._latest
         if version is None or version.digest != digest:
             version = self._latest = Version(digest, cancel)

@@ -20,6 +20,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import cloudpickle
 import numpy as np
+from isal.isal_zlib import crc32
 
 from headrace.core.chunks import Failure, Spans
 from headrace.core.chunks.tensors import array_of_tensor, tensor_of_array
@@ -39,7 +40,14 @@ _CachedFunction: Any = type(functools.cache(len))
 # unpickling the copy would overwrite the methods of the original.
 _originals: WeakValueDictionary[int, type] = WeakValueDictionary()
 _copies: WeakKeyDictionary[type, int] = WeakKeyDictionary()
+_attribute_names: WeakKeyDictionary[type, set[str]] = WeakKeyDictionary()
 _registering = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_registering.acquire,
+        after_in_parent=_registering.release,
+        after_in_child=_registering.release,
+    )
 
 
 class WorkerTraceback(Exception):
@@ -54,7 +62,7 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         self._buffers: list[memoryview] = []
         self._reply = reply
         self._program = program
-        self._copied: dict[int, type] = {}
+        self._copied: dict[int, tuple[type, list[str]]] = {}
         self._generators: list[Any] = []
         self.imports: dict[str, object] = {}
         """The spec of each module that the receiver has to import. Reloading replaces a spec."""
@@ -101,15 +109,17 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
             reduced = reduce(value)
         if module and (is_module or reduced is NotImplemented):
             self.imports[module.__name__] = module.__spec__
-        elif isinstance(value, type) and not self._reply:
-            _originals[id(value)] = self._copied[id(value)] = value
+        elif isinstance(value, type) and reduced is not NotImplemented and not self._reply:
+            _originals[id(value)] = value
+            attributes = reduced[2][0] if len(reduced) > 2 else ()  # Of cloudpickle's class state.
+            self._copied[id(value)] = value, list(attributes)
         return reduced
 
 
 class Contents(NamedTuple):
     value: Any
-    classes: list[type]
-    """Those that came as copies."""
+    classes: dict[type, dict[str, Any]]
+    """Those that came as copies, with their attributes."""
 
     generators: list[Any]
     """The random generators in a program."""
@@ -121,9 +131,26 @@ def unpack(parcel: Parcel) -> Any:
 
 def contents_of(parcel: Parcel) -> Contents:
     value, copied, generators = pickle.loads(parcel[0], buffers=parcel[1:])
-    for number, kind in copied.items():
+    classes = {}
+    for number, (kind, names) in copied.items():
         _copies[kind] = number
-    return Contents(value, list(copied.values()), generators)
+        classes[kind] = {name: vars(kind)[name] for name in names if name in vars(kind)}
+        redefine(kind, classes[kind])
+    return Contents(value, classes, generators)
+
+
+def redefine(kind: type, attributes: dict[str, Any]) -> None:
+    """All copies of a class are one object in a worker, to which unpickling only ever adds."""
+    for name in _attribute_names.get(kind, set()) - attributes.keys():
+        delattr(kind, name)
+    _attribute_names[kind] = set(attributes)
+    for name, value in attributes.items():
+        if vars(kind).get(name) is not value:
+            setattr(kind, name, value)
+
+
+def digest(parcel: Parcel) -> object:
+    return [(len(buffer), crc32(buffer)) for buffer in parcel]
 
 
 def _keep_inline(large: list[memoryview], buffer: pickle.PickleBuffer) -> bool:
@@ -197,9 +224,9 @@ def _reduce_memmap(view: Any) -> Any:
     while isinstance(whole.base, np.ndarray):
         whole = whole.base
     shared = isinstance(whole.base, mmap.mmap) and getattr(whole, "mode", "c") != "c"
-    file = _mapped_file(whole) if shared and view.size else None
-    if file is None:
+    if not (shared and view.size and _is_still_at_its_name(whole)):
         return NotImplemented
+    file = whole.filename
     offset = whole.offset + view.ctypes.data - whole.ctypes.data
     mode = "r" if whole.mode == "r" else "r+"
     return _memmap, (
@@ -210,14 +237,17 @@ def _reduce_memmap(view: Any) -> Any:
     )
 
 
-def _mapped_file(whole: Any) -> str | None:
-    """The file of a memory map, unless that was deleted, or replaced as far as Linux can tell."""
+def _is_still_at_its_name(whole: Any) -> bool:
+    """Whether the file of a memory map was neither deleted nor, as Linux can tell, replaced."""
+    if not (whole.filename and os.path.exists(whole.filename)):
+        return False
     start = np.frombuffer(whole.base, np.uint8).ctypes.data
     end = start + len(whole.base) + -len(whole.base) % mmap.PAGESIZE
-    file = whole.filename
-    with suppress(OSError):
-        file = os.readlink(f"/proc/self/map_files/{start:x}-{end:x}")  # It may end in "(deleted)".
-    return file if file and os.path.exists(file) else None
+    try:
+        mapped = os.readlink(f"/proc/self/map_files/{start:x}-{end:x}")
+    except OSError:
+        return True
+    return mapped == os.path.realpath(whole.filename)
 
 
 def _memmap(file: str, inode: int, mode: Any, layout: tuple[Any, ...]) -> Any:

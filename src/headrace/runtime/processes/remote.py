@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -78,11 +79,14 @@ class RemoteStage:
         residence: Residence | None = None,
     ) -> None:
         """Workers call `program` with `arguments`, which hold all that differs between runs."""
+        # Here, since a fork during an import on a background thread would hang in the child.
+        import_module("headrace.runtime.processes.pickling")
         self._context = context
         self._program = program
         self._arguments = arguments
         self._residence = residence or Residence()
         self._version: Version | None = None
+        self._lethal: set[int] = set()
         self._allowance = _allowances.setdefault(context.meter, threading.Semaphore(workers))
         self._ticket = Ticket()
         self._packing = threading.Lock()
@@ -100,7 +104,14 @@ class RemoteStage:
         positions = good_positions(chunk, positions)
         with suppress(WorkerDied, _Unsendable):
             return chunk.refill(self._exchange(stages, good, positions))
-        return chunk.refill(concat(_one_by_one(stages, good, positions)))
+        results = []
+        for index in range(good.length):
+            element = good.slice(index, index + 1)
+            for stage in stages:
+                if not element.failures:
+                    element = stage._run_one(element, positions[index : index + 1])
+            results.append(element)
+        return chunk.refill(concat(results))
 
     def cancel(self) -> None:
         self._pool.cancel(self._ticket)
@@ -117,12 +128,23 @@ class RemoteStage:
                 error = Error(
                     f"{ATTEMPTS} worker processes in a row died on this element. The last {death}."
                 )
-                error.__cause__ = death.with_traceback(None)
             except _Unsendable as problem:
                 error = InvalidArgumentError(str(problem))
                 error.__cause__ = problem.__cause__
                 break
+        else:
+            self._note_lethal(position.item(), error)
         return failed(self._context.failure(error, position.item(), element.origin(0)))
+
+    def _note_lethal(self, position: int, error: Error) -> None:
+        """Trying every element in turn would take days of restarts."""
+        self._lethal.add(position)
+        for first in range(position - _LETHAL_STREAK + 1, position + 1):
+            if self._lethal.issuperset(range(first, first + _LETHAL_STREAK)):
+                raise Error(
+                    f"Worker processes die on every element of stage {self._context.node}: on "
+                    f"{_LETHAL_STREAK} in a row, from element {first}."
+                ) from error
 
     def _exchange(
         self, stages: Sequence["RemoteStage"], chunk: Chunk, positions: Positions
@@ -182,7 +204,7 @@ class RemoteStage:
 
         It is sent only to the workers that do not have the very same from an earlier run.
         """
-        from headrace.runtime.processes.pickling import Packer, culprit
+        from headrace.runtime.processes.pickling import Packer, culprit, digest
 
         with self._packing:
             if load := self._load:
@@ -197,25 +219,11 @@ class RemoteStage:
                     'use `executor="thread"`.'
                 ) from error
             surroundings = module_path(), _folder(), environment()
-            version = self._residence.version_of(parcel, surroundings, self._pool.cancel)
+            version = self._residence.version_of((digest(parcel), surroundings), self._pool.cancel)
             self._version, self._ticket.maker = version, version.ticket
             self._ticket.imports = packer.imports
             self._load = load = Load(version.ticket.number, *surroundings, Snapshot(parcel))
             return load
-
-
-def _one_by_one(stages: list[RemoteStage], chunk: Chunk, positions: Positions) -> Iterator[Chunk]:
-    streak = 0
-    for index in range(chunk.length):
-        element = chunk.slice(index, index + 1)
-        for stage in stages:
-            if not element.failures:
-                element = stage._run_one(element, positions[index : index + 1])
-        error = element.failures[0].error if element.failures else None
-        streak = streak + 1 if error and isinstance(error.__cause__, WorkerDied) else 0
-        if streak == _LETHAL_STREAK:  # The rest of a long piece would take hours of restarts.
-            raise Error(f"Worker processes die on every element, {streak} in a row.") from error
-        yield element
 
 
 def _packed_elements(chunk: Chunk, positions: Positions) -> Parcel:
