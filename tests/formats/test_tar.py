@@ -3,11 +3,11 @@ import tarfile
 import tracemalloc
 
 import pytest
-from archives import archive
 
 import headrace as hr
 from headrace.readers.records import TarDataset
 
+from archives import archive
 from conformance import source
 from support import results
 
@@ -121,6 +121,16 @@ def test_a_huge_member_allocates_nothing(tmp_path, form, size, problem):
     finally:
         tracemalloc.stop()
     assert problem in str(error)
+
+
+def test_a_global_header_is_passed_over_unless_it_renames_members(tmp_path):
+    data = archive(members_of(SAMPLES))
+    remark, name = map(tarfile.TarInfo.create_pax_global_header, [{"comment": "a"}, {"path": "a"}])
+    dataset = reader(tmp_path, remark + data)
+    assert list(dataset) == list(dataset[:]) == SAMPLES
+    for head in name, archive([("é.x", b"")])[:1024] * 2:
+        with pytest.raises(hr.DataLossError, match="extended header"):
+            list(reader(tmp_path, head + data))
 
 
 def test_sparse_members_and_other_files_are_refused(tmp_path):

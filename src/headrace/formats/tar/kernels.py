@@ -18,7 +18,7 @@ _PREFIX, _PREFIX_END = 345, 500
 
 _SPACE, _DOT, _SLASH, _ZERO, _UNDERSCORE = b" ./0_"
 _FIRST_LINK, _LAST_SPECIAL, _CONTIGUOUS, _GNU_NAME, _GNU_LINK, _GNU_SPARSE = b"167LKS"
-_PAX, _SOLARIS_PAX = b"xX"
+_PAX, _SOLARIS_PAX, _GLOBAL_PAX = b"xXg"
 
 _USTAR, _PAX_PATH, _PAX_SIZE, _PAX_SPARSE = (
     tuple(text) for text in (b"ustar\0", b"path=", b"size=", b"GNU.sparse.")
@@ -154,17 +154,21 @@ def scan(data: Bytes, members: NDArray[np.int64], names: Bytes) -> tuple[int, in
                 return count, used, first, BAD_HEADER
             if kind == _GNU_SPARSE:
                 return count, used, first, SPARSE
-            if kind in (_PAX, _SOLARIS_PAX, _GNU_NAME, _GNU_LINK):
+            if kind in (_PAX, _SOLARIS_PAX, _GLOBAL_PAX, _GNU_NAME, _GNU_LINK):
                 if size > MAX_EXTENSION:
                     return count, used, first, LONG_EXTENSION
                 if size > len(data) - start:
                     break
+                if kind != _GNU_LINK and (path or stated_size >= 0):
+                    return count, used, first, BAD_EXTENSION  # Archivers differ on which prevails.
                 if kind == _GNU_NAME:
                     path, path_end = start, start + size
                 elif kind != _GNU_LINK:
                     path, path_end, stated_size, verdict = _pax(data, start, start + size)
                     if verdict != NEEDS_MORE:
                         return count, used, first, verdict
+                    if kind == _GLOBAL_PAX and (path or stated_size >= 0):
+                        return count, used, first, BAD_EXTENSION
                 position = start + size + -size % BLOCK
                 continue
             size = stated_size if stated_size >= 0 else size

@@ -32,7 +32,7 @@ class _Members:
         limit = kernels.MAX_EXTENSION
         self.problem = {
             kernels.BAD_HEADER: "a header's checksum is wrong",
-            kernels.BAD_EXTENSION: "a PAX header is malformed",
+            kernels.BAD_EXTENSION: "an extended header is malformed, or at odds with another",
             kernels.LONG_EXTENSION: f"an extended header is past the limit of {limit} bytes",
             kernels.SPARSE: "a member is a sparse file, so archive it again without `--sparse`",
         }.get(reason)
