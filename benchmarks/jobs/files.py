@@ -159,5 +159,5 @@ JOBS = [
     tar_job("tar-remote", 32 * 1000, partial(_urls, 1000), target=2),
     tar_job("tar-remote-small", 32 * 100, partial(_urls, 100), target=2),
     _shuffle_job("global-shuffle-files", Clicks(), target=0.5),
-    _shuffle_job("global-shuffle-100-files", Clicks(), shards=100),
+    _shuffle_job("global-shuffle-100-files", Clicks(), shards=100, target=0.5),
 ]

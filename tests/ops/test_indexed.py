@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import headrace as hr
-from headrace.formats import catalog, index, lines, mapping
+from headrace.formats import catalog, index, lines, mapping, spans
 from headrace.formats.tfrecord.reading import TFRecordFormat
 
 from conformance import source
@@ -159,14 +159,23 @@ def test_an_index_of_version_1_is_used_as_it_is(tmp_path, indexes, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "limit", [("has_room", lambda: False), ("can_guard", lambda: False), ("_SHARED_FROM_BYTES", 0)]
+    "limit",
+    [
+        (mapping, "has_room", lambda: False),
+        (mapping, "can_guard", lambda: False),
+        (mapping, "_SHARED_FROM_BYTES", 0),
+    ],
 )
 def test_spans_are_the_same_however_they_are_copied(tmp_path, monkeypatch, limit):
     many = [b"%d" % n for n in range(5000)]
     names = [write_records(tmp_path / str(n), many[n::2]) for n in range(2)]
-    monkeypatch.setattr(mapping, *limit)
+    monkeypatch.setattr(spans, "MOST_JOINED", 0)
+    monkeypatch.setattr(*limit)
     with hr.TFRecordDataset(names, num_parallel_reads=2).materialize() as handle:
         assert handle.__getitems__(range(4999, -1, -1)) == many[::-1]
+        copy = pickle.dumps(handle)
+    del handle
+    assert pickle.loads(copy).__getitems__([4999, 0]) == [many[-1], many[0]]
 
 
 def test_builders_may_race_and_need_no_cache_folder(tmp_path, indexes, monkeypatch):

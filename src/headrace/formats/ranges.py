@@ -13,7 +13,7 @@ from headrace.core.errors import FailedPreconditionError
 from headrace.core.ragged import splits_from
 from headrace.formats import files, mapping
 from headrace.formats.catalog import Catalog
-from headrace.formats.local import Stamp, local_stamp, read_span
+from headrace.formats.local import local_stamp, read_span
 from headrace.formats.reader import Numbers
 from headrace.formats.remote.store import Store
 from headrace.runtime.fanout import map_at_once
@@ -49,7 +49,8 @@ class RangeReader:
     @contextmanager
     def opened(self, file: int) -> Iterator[BinaryIO]:
         with files.open_file(self._catalog.names[file]) as opened:
-            self._refuse_change(file, files.stamp_of(opened))
+            if files.stamp_of(opened) != self._catalog.stamps[file]:
+                raise self._changed(file)
             yield opened
 
     def read(self, owners: Numbers, starts: Numbers, ends: Numbers) -> Blobs:
@@ -61,8 +62,10 @@ class RangeReader:
                 try:
                     data = mapping.copy_out(self._addresses[owners] + starts, lengths)
                 finally:  # Afterwards, since a writer changes the stamp before the bytes.
+                    paths, stamps = self._catalog.paths, self._catalog.stamps
                     for file in touched.tolist():
-                        self._refuse_change(file, local_stamp(self._catalog.paths[file]))
+                        if local_stamp(paths[file]) != stamps[file]:
+                            raise self._changed(file)
                 return Blobs.from_splits(data, splits)
         data = np.empty(splits[-1], np.uint8)
 
@@ -106,12 +109,11 @@ class RangeReader:
             self._stores.setdefault(file, store)
         return self._stores[file]
 
-    def _refuse_change(self, file: int, found: Stamp) -> None:
-        if found != self._catalog.stamps[file]:
-            raise FailedPreconditionError(
-                f"{self._catalog.names[file]} has changed since it was indexed. "
-                "Build the dataset again."
-            )
+    def _changed(self, file: int) -> Exception:
+        name = self._catalog.names[file]
+        return FailedPreconditionError(
+            f"{name} has changed since it was indexed. Build the dataset again."
+        )
 
     def cancel(self) -> None:
         """Ends the reads that wait for the network."""

@@ -8,9 +8,13 @@ from numpy.typing import NDArray
 
 from headrace.core.chunks import Array, Blobs, Chunk, Failure, Traced
 from headrace.core.errors import DataLossError
+from headrace.core.ragged import splits_from
 from headrace.formats.index import Index, index_of
 from headrace.formats.mapping import copy_out
 from headrace.formats.reader import Format, Numbers, Report, Table
+
+MOST_JOINED = 2**22
+"""Up to so many elements, the indexes of a reader's files are copied into one array."""
 
 
 class Places(NamedTuple):
@@ -54,8 +58,19 @@ class _IndexedTable(SpanTable):
         return self.boundaries.item(number), self.boundaries.item(number + 1)
 
 
+def _joined_lookup(tables: Sequence[Any]) -> Locate:
+    offsets = np.concatenate([table.boundaries for table in tables], dtype=np.int64)
+    firsts = splits_from([table.size + 1 for table in tables])
+
+    def locate(owners: Numbers, numbers: Numbers) -> tuple[Numbers, Numbers]:
+        entries = firsts[owners] + numbers
+        return offsets[entries], offsets[1:][entries]
+
+    return locate
+
+
 class _Lookup:
-    """Goes by address, so that a request costs the same for any number of files."""
+    """For indexes too large to be joined. It goes by address, so their number costs nothing."""
 
     def __init__(self, tables: Sequence[Any]) -> None:
         self._indexes = [np.ascontiguousarray(table.boundaries, np.int64) for table in tables]
@@ -104,4 +119,5 @@ class SpanFormat(Format):
 
     def locator(self, tables: Sequence[Table]) -> Locate:
         """For the files of these tables. A format that overrides `table` overrides this too."""
-        return _Lookup(tables)
+        small = 0 < sum(table.size for table in tables) <= MOST_JOINED
+        return _joined_lookup(tables) if small else _Lookup(tables)
