@@ -192,8 +192,7 @@ def read_file(filename: Any, name: str | None = None) -> bytes:
     >>> read_file(tmp_path / "note")
     b'abc'
     """
-    with files.open_file(files.as_name(filename)) as file:
-        return file.read()
+    return files.read_whole(files.as_name(filename))
 
 
 def infer_features(source: Any, compression_type: str | None = None) -> dict[str, Feature]:

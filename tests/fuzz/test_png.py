@@ -1,6 +1,7 @@
 """Damages PNGs under right checksums. Our decoder may accept only what Pillow reads alike."""
 
 import io
+import warnings
 import zlib
 from contextlib import suppress
 
@@ -24,6 +25,7 @@ def pngs(rng):
     def at_risk(data):
         return fuzzing.mutate(rng, data) if rng.random() < 0.15 else data
 
+    warnings.simplefilter("ignore")
     height, width = rng.randint(1, 9), rng.randint(1, 40)
     colours, channels = rng.choice([(0, 1), (2, 3), (4, 2), (6, 4)])
     header = width.to_bytes(4) + height.to_bytes(4) + bytes([8, colours, 0, 0, 0])

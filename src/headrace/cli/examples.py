@@ -16,6 +16,7 @@ from headrace.cli.sources import Part
 from headrace.core.errors import InvalidArgumentError
 from headrace.formats.example.features import (
     BYTES,
+    DTYPES,
     FLOAT,
     INT64,
     KIND_NAMES,
@@ -28,8 +29,7 @@ from headrace.formats.example.messages import kind_in, message_class
 from headrace.formats.example.parser import Parser
 from headrace.formats.tables.base import require_columns
 
-_DTYPES = {BYTES: bytes, FLOAT: np.float32, INT64: np.int64}
-_STORED = {kind: VarLenFeature(dtype) for kind, dtype in _DTYPES.items()}
+_STORED = {kind: VarLenFeature(dtype) for kind, dtype in DTYPES.items()}
 _TYPES = {0: pa.null(), BYTES: pa.binary(), FLOAT: pa.float32(), INT64: pa.int64()}
 _MOST_CELLS = 2**22
 """In one table, which small records with many features between them would otherwise blow up."""
@@ -91,7 +91,7 @@ class Column:
         """What parses it. It must have a kind."""
         if len(self.lengths) > 1 or 0 in self.lengths:
             return _STORED[self.kind]
-        shape, dtype = list(self.lengths - {1}), _DTYPES[self.kind]
+        shape, dtype = list(self.lengths - {1}), DTYPES[self.kind]
         if self.has_steps:
             return FixedLenSequenceFeature(shape, dtype, allow_missing=True)
         return FixedLenFeature(shape, dtype)

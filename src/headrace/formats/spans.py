@@ -6,7 +6,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.core.chunks import Array, Blobs, Chunk, Failure, Traced
+from headrace.core.chunks import Blobs, Chunk, Failure, Traced
 from headrace.core.errors import DataLossError
 from headrace.core.ragged import splits_from
 from headrace.formats.index import Index, index_of
@@ -32,8 +32,7 @@ class Places(NamedTuple):
         return Failure(error, from_reader=True)
 
     def trace(self, records: Chunk) -> Traced:
-        columns = [records, Array(self.files), Array(self.numbers)]
-        return Traced(Traced._LAYOUT, columns, records.length)
+        return Traced.at(records, self.files, self.numbers)
 
 
 Locate = Callable[[Numbers, Numbers], tuple[Numbers, Numbers]]

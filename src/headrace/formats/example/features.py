@@ -19,6 +19,7 @@ from headrace.core.stacking import as_array
 # The field numbers of a Feature's three kinds of list.
 BYTES, FLOAT, INT64 = 1, 2, 3
 KIND_NAMES = {BYTES: "bytes", FLOAT: "float32", INT64: "int64"}
+DTYPES = {BYTES: bytes, FLOAT: np.float32, INT64: np.int64}
 _KINDS: dict[DType, int] = {bytes: BYTES, str: BYTES, np.dtype("f4"): FLOAT, np.dtype("i8"): INT64}
 
 

@@ -4,16 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-import numpy as np
-
 from headrace.core.chunks import Failure
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.sizing import nbytes
 from headrace.formats.example import messages
 from headrace.formats.example.features import (
-    BYTES,
-    FLOAT,
-    INT64,
+    DTYPES,
     KIND_NAMES,
     Feature,
     FixedLenFeature,
@@ -24,8 +20,6 @@ from headrace.formats.tfrecord.reading import TFRecordFormat
 
 SAMPLE_RECORDS = 10_000
 SAMPLE_BYTES = 64 * 1024 * 1024
-
-_DTYPES = {BYTES: bytes, FLOAT: np.float32, INT64: np.int64}
 
 
 def file_records(names: Iterable[str], form: TFRecordFormat) -> Iterator[tuple[str, bytes]]:
@@ -78,5 +72,5 @@ def infer(records: Iterable[tuple[str, bytes]]) -> dict[str, Feature]:
 
 def _feature(kind: int, lengths: list[int], examples: int) -> Feature:
     if len(lengths) < examples or len(set(lengths)) > 1 or not lengths[0]:
-        return VarLenFeature(_DTYPES[kind])
-    return FixedLenFeature([] if lengths[0] == 1 else lengths[:1], _DTYPES[kind])
+        return VarLenFeature(DTYPES[kind])
+    return FixedLenFeature([] if lengths[0] == 1 else lengths[:1], DTYPES[kind])

@@ -70,8 +70,7 @@ class Folder:
         return files.as_name(f"{revealed(self._root).rstrip('/')}/{self._paths[index]}")
 
     def __getitem__(self, index: int) -> bytes:
-        with files.open_file(self.name(index)) as file:
-            return file.read()
+        return files.read_whole(self.name(index))
 
     @cached_property
     def marks(self) -> bytes:
