@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import sysconfig
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -92,6 +92,7 @@ def links(page):
     }
 
 
+@cache
 def anchors(page):
     tokens = manual.tokens(page)
     titles = [tokens[at + 1] for at, token in enumerate(tokens) if token.type == "heading_open"]
