@@ -39,7 +39,8 @@ def _ranks(num_replicas: Any, rank: Any) -> tuple[int, int]:
 class RankMethods(DatasetBase):
     def __init__(self, plan: Node) -> None:
         super().__init__(plan)
-        steps.refuse_unequal_counts(plan)
+        if plan.inputs:  # Spares the many sources that a `flat_map` makes.
+            steps.refuse_unequal_counts(plan)
 
     def distribute(
         self,
