@@ -93,6 +93,18 @@ def test_nothing_is_lost_or_repeated(order, batch_first, remainder, seed):
     assert (unbroken - found).total() < (1 if remainder == "pad" else 4 * 3)
 
 
+@pytest.mark.parametrize("order", ORDERS | ON_ELEMENTS)
+def test_single_elements_move_as_batches_do(order):
+    def build(ranks, rank):
+        return (ORDERS | ON_ELEMENTS)[order](source(23).distribute(ranks, rank, "pad"))
+
+    def real(elements):
+        return sorted((element["id"], element["noise"]) for element in elements if element["valid"])
+
+    before, state = step(build, 2, 3)
+    assert real(before + step(build, 3, 999, state)[0]) == real(step(build, 2, 999)[0])
+
+
 @pytest.mark.parametrize("steps", [1, 6, 7, 12])
 def test_an_endless_run_keeps_its_order_and_its_noise_across_passes(steps):
     def build(ranks, rank):

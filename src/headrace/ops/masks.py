@@ -16,6 +16,8 @@ def with_mask(element: Mapping[Any, Any], key: str, mark: Any) -> Any:
         raise InvalidArgumentError(
             f"The element has a key {key!r} already. Choose another `mask_key`."
         )
+    if type(element) is dict:
+        return {**element, key: mark}
     layout: Any = Layout.of(element)
     return layout._replace(keys=(*element, key)).build([*element.values(), mark])
 

@@ -74,6 +74,13 @@ class Distribute(Extent):
             return self.input.size
         return self.taken + self.share(self.undealt, self.remainder)
 
+    @cached_property
+    def padding_from(self) -> Any:
+        """For random access: the position of the first repeated element."""
+        if self.undealt == INFINITE:
+            return INFINITE
+        return self.taken + self.share(self.undealt, "uneven")
+
     @property
     def numbering(self) -> Numbering:
         stride, offset = self.input.numbering

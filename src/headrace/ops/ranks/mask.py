@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.chunks import Array, Chunk, Struct
-from headrace.core.node import INFINITE, Observe, OneToOne, frozen
+from headrace.core.chunks import Array, Chunk, Marker, Struct
+from headrace.core.errors import InvalidArgumentError
+from headrace.core.node import Observe, OneToOne, frozen
 from headrace.core.seeds import counters
 from headrace.core.spec import Spec
 from headrace.core.stage import Context, Positions, UnaryCursor
@@ -28,7 +29,7 @@ class Mask(OneToOne):
     """Whether every element counts as padding."""
 
     def marked(self, element: Any, mark: Any) -> Any:
-        is_dict = isinstance(element, Mapping)
+        is_dict = type(element) is dict or isinstance(element, Mapping)
         return with_mask(element, self.key, mark) if is_dict else (element, mark)
 
     def spec(self, observe: Observe) -> Any:
@@ -42,6 +43,8 @@ class Mask(OneToOne):
 
 
 class _MaskCursor(UnaryCursor[Mask]):
+    steps = True
+
     def __init__(self, node: Mask, context: Context) -> None:
         super().__init__(node, context)
         stage = self.input
@@ -57,18 +60,28 @@ class _MaskCursor(UnaryCursor[Mask]):
     def gather(self, positions: Positions) -> Chunk:
         return self._marked(self.input.gather(positions), positions)
 
+    def step(self) -> Any:
+        return self._marked_one(self.input.next(), self.input.position - 1)
+
+    def get(self, position: int) -> Any:
+        return self._marked_one(self.input.get(position), position)
+
     def rewind(self, count: int) -> bool:
         return self.input.rewind(count)
 
     def _padding_from(self) -> Any:
-        node = self._dealer.node
         if self.node.blank:
             return 0
-        if not node.random_access:
-            return self._dealer.padding_from
-        if node.undealt == INFINITE:
-            return INFINITE
-        return node.taken + node.share(node.undealt, "uneven")
+        return (self._dealer.node if self.node.random_access else self._dealer).padding_from
+
+    def _marked_one(self, element: Any, position: int) -> Any:
+        if isinstance(element, Marker):
+            return element
+        try:
+            real = position < self._padding_from()
+            return self.node.marked(element, np.True_ if real else np.False_)
+        except InvalidArgumentError as error:
+            return self.context.failure(error, position)
 
     def _marked(self, chunk: Chunk, positions: Positions) -> Chunk:
         good = chunk.good
