@@ -46,7 +46,7 @@ def _grain_twice(dataset):
 def _grain_shuffle(dataset):
     import grain
 
-    return grain.experimental.WindowShuffleMapDataset(dataset, window_size=100, seed=0)
+    return grain.experimental.WindowShuffleMapDataset(dataset, window_size=64, seed=0)
 
 
 def _grain_prefetch(dataset):
@@ -111,7 +111,7 @@ JOBS = [
     *operator_jobs("interleave", lambda ds: ds.interleave(_twice(ds), 4, 1), tf_data=True),
     *operator_jobs(
         "shuffle",
-        lambda ds: ds.shuffle(100, seed=0),
+        lambda ds: ds.shuffle(64, seed=0),
         tf_data=True,
         grain=_grain_shuffle,
         kinds=ANY,

@@ -99,4 +99,5 @@ class Key(NamedTuple):
 
 def counters(start: int, count: int) -> NDArray[np.uint64]:
     """`count` consecutive positions, exact up to 2**64 - 1."""
-    return np.arange(count, dtype=np.uint64) + np.uint64(start)
+    numbers = np.arange(count, dtype=np.uint64)
+    return numbers + np.uint64(start) if start else numbers

@@ -148,7 +148,9 @@ class LaneOpener:
         if node.randomness and plan.random_stages:
             stride, offset = self._numbering
             scope = scope.for_inner(plan, node.randomness, position * stride + offset)
-        running = scope.run.rewrite(plan) if plan.inputs else plan
+        # Looking for rewrites can cost more than a short dataset, and these have none to gain.
+        plain = not plan.inputs or (plan.silent and plan.random_access)
+        running = plan if plain else scope.run.rewrite(plan)
         # A reader fetches its next block by itself, and that leaves nothing to be saved.
         if self._team and not plan.silent:
             running = _Buffered(running, self._team, site=node.site)
