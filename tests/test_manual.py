@@ -51,8 +51,6 @@ def run(tmp_path):
 
 @each_page([page for page in PAGES if page.name != "api.md"])  # Its examples run as docstrings.
 def test_the_examples_run(page, run):
-    if page.stem in UNCONVERTED and not os.getenv("EVERY_PAGE"):
-        pytest.skip("its examples are fragments")
     code = "".join(token.content for token in manual.tokens(page) if token.type == "fence")
     imported = re.findall(r"^(?:>>> )?(?:import|from) (\w+)", code, re.M)
     for framework in FRAMEWORKS.intersection(imported):
@@ -108,9 +106,3 @@ def test_the_links_resolve(page):
 
 def test_the_readme_leads_to_every_page():
     assert set(PAGES[1:]) <= {file for file, _ in links(PAGES[0])}
-
-
-UNCONVERTED = set(
-    "architecture batching devices files images pytorch random-access ranks storage tables "  # noqa: SIM905
-    "tfrecord vectorization".split()
-)
