@@ -94,3 +94,13 @@ def test_parsing_runs_ahead_only_where_nobody_can_tell(path):
     assert parallelism(records.parse_example(FEATURES).batch(4).prefetch()) == hr.AUTOTUNE
     assert parallelism(records.parse_example(FEATURES).batch(4)) is None
     assert parallelism(records.map(bytes).parse_example(FEATURES).prefetch()) is None
+
+
+@pytest.mark.parametrize("lengths", [[2] * 64, [1, 2] * 32])
+@pytest.mark.parametrize("zipped", [False, True])
+def test_a_variable_length_feature_that_a_map_passes_on_batches_alike_either_way(lengths, zipped):
+    records = hr.Dataset.from_list([hr.io.encode_example({"ids": [7] * n}) for n in lengths])
+    parsed = records.parse_example({"ids": hr.io.VarLenFeature(np.int64)})
+    source = hr.Dataset.zip({"example": parsed, "n": hr.Dataset.range(64)}) if zipped else parsed
+    batches = source.map(lambda element: element).batch(32)
+    assert outcomes(batches) == outcomes(batches.with_options(hr.Options(rewrites=False)))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.core.chunks import EMPTY, Array, Chunk, Ownership, Rows, Struct
+from headrace.core.chunks import EMPTY, Array, Blobs, Chunk, Ownership, Rows, Struct
 from headrace.core.ownership import IMMUTABLE
 from headrace.core.spec import Spec
 from headrace.core.structure import Layout
@@ -96,7 +96,7 @@ class Ends:
                 return self._emit(_without_axes, value)
             chunk = self._leaves.get(value.slot) or self._emit(_owned, value)
         elif isinstance(value, Opaque):
-            chunk = value
+            chunk = self._emit(_as_returned, value)
         else:
             raise Declined(f"returns a {type(value).__name__}")
         return chunk if uses[value.slot] == 1 else self._emit(lambda chunk: chunk.lend(), chunk)
@@ -115,6 +115,13 @@ def _slots(value: Any) -> Iterator[int]:
 
 def _struct(layout: Layout, length: int, *children: Chunk) -> Chunk:
     return Struct(layout, children, length)
+
+
+def _as_returned(chunk: Chunk) -> Chunk:
+    """A function returns plain values. Some forms batch otherwise, as `Sequences` do."""
+    if isinstance(chunk, Struct):
+        return chunk.with_children(list(map(_as_returned, chunk.children)), chunk.length)
+    return chunk if isinstance(chunk, Array | Blobs) or type(chunk) is Rows else Rows(chunk.rows())
 
 
 def _repeated(length: int, value: Any) -> Chunk:
