@@ -78,7 +78,17 @@ def test_a_bad_file_fails_in_its_place_and_is_named(tmp_path, calls):
 def test_a_checkpoint_of_other_files_is_refused(tmp_path, change):
     state = iter(ImageFolderDataset(write(tmp_path, "a/1.jpg", "a/2.jpg"))).state_dict()
     (tmp_path / change).write_bytes(b"new")
-    with pytest.raises(hr.FailedPreconditionError, match="ImageFolderDataset"):
+    with pytest.raises(
+        hr.FailedPreconditionError, match=f"{tmp_path / change} is new, or has changed"
+    ):
+        iter(ImageFolderDataset(tmp_path)).load_state_dict(state)
+
+
+@pytest.mark.parametrize(("gone", "place"), [(1, "before .*2.jpg"), (3, "after .*2.jpg")])
+def test_a_checkpoint_tells_where_an_image_is_gone(tmp_path, gone, place):
+    state = iter(ImageFolderDataset(write(tmp_path, "a/1.jpg", "a/2.jpg", "a/3.jpg"))).state_dict()
+    (tmp_path / f"a/{gone}.jpg").unlink()
+    with pytest.raises(hr.FailedPreconditionError, match=f"3 then, 2 now.* just {place} is gone"):
         iter(ImageFolderDataset(tmp_path)).load_state_dict(state)
 
 

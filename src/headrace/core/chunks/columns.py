@@ -127,11 +127,7 @@ class Spans(Chunk):
     def copy_into(self, target: NDArray[Any], offsets: NDArray[np.int64]) -> None:
         """Copies element `i` to `target[offsets[i]:]`. `target` is contiguous, and of this form."""
         if self.values.dtype.hasobject:
-            lengths = self.lengths()
-            within = np.arange(lengths.sum()) - splits_from(lengths)[:-1].repeat(lengths)
-            target[offsets.repeat(lengths) + within] = self.values[
-                self.starts.repeat(lengths) + within
-            ]
+            self._copy_objects(target, offsets)
         elif target.size:
             source = self.values.reshape(-1).view(np.uint8)
             width = target.nbytes // len(target)
@@ -165,6 +161,18 @@ class Spans(Chunk):
 
     def lend(self) -> Self:
         return self
+
+    def _copy_objects(self, target: NDArray[Any], offsets: NDArray[np.int64]) -> None:
+        lengths = self.lengths()
+        splits = splits_from(lengths)
+
+        def places(starts: NDArray[np.int64]) -> Any:
+            shifts = starts - splits[:-1]
+            if self.length and (shifts == shifts[0]).all():  # The spans lie back to back.
+                return slice(shifts[0], shifts[0] + splits[-1])
+            return shifts.repeat(lengths) + np.arange(splits[-1])
+
+        target[places(offsets)] = self.values[places(self.starts)]
 
     def _bounds(self) -> Iterable[tuple[int, int]]:
         return zip(self.starts.tolist(), self.ends.tolist(), strict=True)

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -176,11 +177,10 @@ def _sparse(key: str, feature: SparseFeature, lists: Mapping[str, Chunk]) -> Chu
     order = np.arange(len(values))
     if not feature.already_sorted:
         order = _sorting_order([_row_ids(stored), *axes], (len(stored), *feature.size))
-    empty = coo_array(feature.size, dtype=values.dtype)
 
     def row(entries: NDArray[np.intp]) -> Any:
         # The constructor would check the indices again, at many times the cost of all the rest.
-        array = copy.copy(empty)
+        array = copy.copy(_empty_sparse(feature))
         array.data, array.coords = values[entries], tuple([axis[entries] for axis in axes])
         array.has_canonical_format = False
         return array
@@ -190,6 +190,13 @@ def _sparse(key: str, feature: SparseFeature, lists: Mapping[str, Chunk]) -> Chu
         return coo_array((values[entries.values], coords), shape=(len(entries), *feature.size))
 
     return Assembled(Ragged._unchecked(order, splits), row, batch)
+
+
+@lru_cache(64)
+def _empty_sparse(feature: SparseFeature) -> Any:
+    from scipy.sparse import coo_array
+
+    return coo_array(feature.size, dtype=feature.dtype)
 
 
 def _row_ids(ragged: Ragged) -> Int64s:
