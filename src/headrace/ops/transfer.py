@@ -13,7 +13,7 @@ from headrace.core.codec import Encoder, Saveable
 from headrace.core.node import Observe, OneToOne, frozen
 from headrace.core.sizing import nbytes
 from headrace.core.spec import Spec
-from headrace.core.stage import Context, Positions, UnaryCursor
+from headrace.core.stage import Context, Cursor, Positions, UnaryCursor
 from headrace.core.structure import map_leaves
 from headrace.ops.calls import Locate, call_each
 from headrace.ops.prefetch import Prefetch, PrefetchCursor
@@ -114,6 +114,9 @@ class _DeviceCursor(PrefetchCursor):
 
     def gather(self, positions: Positions) -> Chunk:
         return self._handed_over(super().gather(positions))
+
+    def get(self, position: int) -> Any:
+        return Cursor.get(self, position)  # A prefetch's shortcut would skip the hand-over.
 
     def _handed_over(self, chunk: Chunk) -> Chunk:
         placed = [self._device.hand_over(sent.placed) for sent in chunk.good.rows()]
