@@ -74,3 +74,11 @@ def test_a_skip_towards_the_last_position_does_not_wrap_around():
     assert ints(results(endless.skip(2**64 - 2), 3)) == [4, 0, hr.OutOfRangeError]
     assert ints(results(endless.skip(10**30), 1)) == [hr.OutOfRangeError]
     assert list(hr.Dataset.range(5).skip(10**30)) == []
+
+
+@pytest.mark.parametrize("inner", [False, True])
+def test_an_endless_repeat_outlasts_a_pass_in_which_everything_fails(inner):
+    calls = iter(range(10**6))
+    outage = hr.Dataset.range(200).map(lambda x: x if next(calls) >= 200 else 1 / 0).ignore_errors()
+    dataset = hr.Dataset.range(1).flat_map(lambda _: outage) if inner else outage
+    assert ints(dataset.repeat().take(400)) == 2 * list(range(200))
