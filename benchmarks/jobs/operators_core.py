@@ -43,12 +43,6 @@ def _grain_twice(dataset):
     return grain.experimental.FlatMapIterDataset(serial(dataset), Twice())
 
 
-def _grain_shuffle(dataset):
-    import grain
-
-    return grain.experimental.WindowShuffleMapDataset(dataset, window_size=64, seed=0)
-
-
 def _grain_prefetch(dataset):
     import grain
 
@@ -113,7 +107,7 @@ JOBS = [
         "shuffle",
         lambda ds: ds.shuffle(64, seed=0),
         tf_data=True,
-        grain=_grain_shuffle,
+        grain=lambda ds: ds.shuffle(0),  # Its shuffles within a window are far slower.
         kinds=ANY,
         unordered=True,
     ),

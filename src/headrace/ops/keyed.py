@@ -14,7 +14,7 @@ from headrace.core.stage import Context, State, UnaryCursor
 from headrace.ops.calls import call
 from headrace.ops.outcomes import from_outcomes
 
-_NO_TIMES = {"M": np.datetime64("NaT"), "m": np.timedelta64("NaT")}
+_NO_TIMES = {"M": np.datetime64("NaT", "s"), "m": np.timedelta64("NaT", "s")}
 _PLAIN_KEYS = frozenset({int, str, bytes, np.int64, np.int32})
 
 
