@@ -16,7 +16,7 @@ class Options:
     cpu_budget: The cores that tuned stages may keep busy, together with those of other iterators.
     ram_budget: The bytes that tuned stages may buffer, together with those of other iterators.
 
-    >>> hr.Dataset.range(5).with_options(Options(cpu_budget=2)).options()
+    >>> hr.Dataset.range(5).with_options(hr.Options(cpu_budget=2)).options()
     Options(autotune=None, rewrites=None, deterministic=None, cpu_budget=2, ram_budget=None)
     """
 
