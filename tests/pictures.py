@@ -1,9 +1,12 @@
-"""Makes image files for the tests."""
+"""Makes image files. A test that imports this is skipped without the `image` extra."""
 
 import io
 
 import numpy as np
-from PIL import Image
+import pytest
+
+pytest.importorskip("simplejpeg")
+Image = pytest.importorskip("PIL.Image")
 
 SEQUENTIAL = {
     "4:2:0": {},

@@ -4,15 +4,17 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
 
 import headrace as hr
 from headrace import image
-from headrace.formats.images import cropping, jpeg
 from headrace.formats.images.geometry import Box
 
-from pictures import SEQUENTIAL, photo, saved
+from pictures import SEQUENTIAL, Image, photo, saved
 from support import run_python
+
+ImageOps = pytest.importorskip("PIL.ImageOps")
+cropping = pytest.importorskip("headrace.formats.images.cropping")
+jpeg = pytest.importorskip("headrace.formats.images.jpeg")
 
 FILTERS = {"bilinear": Image.BILINEAR, "bicubic": Image.BICUBIC, "lanczos3": Image.LANCZOS}
 

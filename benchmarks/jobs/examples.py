@@ -77,7 +77,7 @@ def _sequence_example(rng, length):
 
 def _features(kind, io, dtypes):
     """`io` is either library's module."""
-    int64, float32, blob, text = dtypes
+    int64, float32, blob = dtypes
     rows = [io.RaggedFeature.RowLengths("sizes")]
     return {
         "lists": {
@@ -85,7 +85,7 @@ def _features(kind, io, dtypes):
             "ids": io.RaggedFeature(int64),
             "weights": io.RaggedFeature(float32),
         },
-        "text": {"title": io.FixedLenFeature([], text, ""), "words": io.RaggedFeature(text)},
+        "text": {"title": io.FixedLenFeature([], blob, ""), "words": io.RaggedFeature(blob)},
         "padded": {"ids": io.FixedLenSequenceFeature([], int64, allow_missing=True)},
         "nested": {"rows": io.RaggedFeature(int64, "ids", rows)},
         "sparse": {"x": io.SparseFeature("ids", "weights", float32, 30_000)},
@@ -122,8 +122,8 @@ def _by_hand(kind, record):
     if kind == "raw":
         return np.frombuffer(found["pixels"].bytes_list.value[0], np.int64).copy()
     if kind == "text":
-        words = [word.decode() for word in found["words"].bytes_list.value]
-        title = found["title"].bytes_list.value[0].decode()
+        words = found["words"].bytes_list.value[:]
+        title = found["title"].bytes_list.value[0]
         return {"title": title, "words": np.array(words, object)}
     return {
         "id": found["id"].int64_list.value[0],
@@ -153,7 +153,7 @@ def _comparable(output):
         return np.stack(output.coords, axis=1, dtype=np.int64), output.data
     if hasattr(output, "dense_shape"):
         return output.indices, output.values
-    return output.encode() if isinstance(output, str) else output
+    return output
 
 
 @dataclass(frozen=True)
@@ -182,13 +182,13 @@ class Parsing:
     def headrace(self, files):
         import headrace as hr
 
-        parse = _parser(self.kind, self.batched, hr.io, (np.int64, np.float32, bytes, str))
+        parse = _parser(self.kind, self.batched, hr.io, (np.int64, np.float32, bytes))
         return self._pipeline(hr.TFRecordDataset(files), parse)
 
     def tf_data(self, files):
         import tensorflow as tf
 
-        parse = _parser(self.kind, self.batched, tf.io, (tf.int64, tf.float32, *[tf.string] * 2))
+        parse = _parser(self.kind, self.batched, tf.io, (tf.int64, tf.float32, tf.string))
         parsed = self._pipeline(tf.data.TFRecordDataset(files), parse)
         # Numbers can be used where they lie, but no other framework can read a string tensor.
         return map(_with_numpy_text, parsed) if self.kind == "text" else parsed

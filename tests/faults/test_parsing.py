@@ -10,7 +10,6 @@ import headrace as hr
 
 import fuzzing
 import wire
-from pictures import photo, saved
 
 REFUSALS = """
     import pathlib
@@ -71,6 +70,8 @@ def png(side, rows):
 
 
 def jpeg(side):
+    from pictures import photo, saved
+
     data = bytearray(saved(photo()))
     struct.pack_into(">HH", data, data.index(b"\xff\xc0") + 5, side, side)
     return data

@@ -5,13 +5,16 @@ from contextlib import suppress
 from functools import cache
 
 import numpy as np
+import pytest
 
 import headrace as hr
-from headrace.formats.images import cropping, jpeg
 from headrace.formats.images.geometry import RADII, Box
 
 import fuzzing
 from pictures import SEQUENTIAL, photo, saved
+
+cropping = pytest.importorskip("headrace.formats.images.cropping")
+jpeg = pytest.importorskip("headrace.formats.images.jpeg")
 
 pytestmark = fuzzing.marks
 

@@ -6,11 +6,11 @@ import zlib
 from contextlib import suppress
 
 import numpy as np
-from PIL import Image
 
 import headrace as hr
 
 import fuzzing
+from pictures import Image
 
 pytestmark = fuzzing.marks
 

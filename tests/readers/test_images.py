@@ -61,6 +61,7 @@ def test_reads_a_url(tmp_path):
 
 @pytest.mark.parametrize("calls", [None, 2])
 def test_a_bad_file_fails_in_its_place_and_is_named(tmp_path, calls):
+    pytest.importorskip("simplejpeg")
     write(tmp_path, "a/1.jpg", "a/2.jpg", "a/3.jpg")
     (tmp_path / "a/2.jpg").write_bytes(b"P5 2 1 255 a")
     (tmp_path / "a/3.jpg").write_bytes(b"P5 2 1 255 ab")
@@ -100,6 +101,7 @@ def test_a_wrong_root_fails_at_once(tmp_path):
 
 
 def test_a_file_is_still_named_after_a_restore(tmp_path):
+    pytest.importorskip("simplejpeg")
     dataset = ImageFolderDataset(numbered(tmp_path)).shuffle(8, seed=0)
     dataset = dataset.map(lambda data, _: image.decode(data))
     first, second = iter(dataset), iter(dataset)
