@@ -147,6 +147,7 @@ class Digester:
                 for name, member in dict(vars(value)).items()
                 if isinstance(member, _METHODS) or not name.startswith(("__", "_abc_"))
             }
+            members.pop("__annotate_func__", None)  # It holds the line that the class starts on.
             return value.__qualname__, value.__bases__, members
         return None
 
