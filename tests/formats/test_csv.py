@@ -372,3 +372,15 @@ def test_integers_with_gaps_behave_as_their_rows_do(read):
     rows = hr.Dataset.from_list(list(dataset))
     for finish in lambda ds: ds.batch(2), lambda ds: ds.shuffle(3, seed=0).cache().padded_batch(1):
         assert outcomes(finish(dataset)) == outcomes(finish(rows))
+
+
+def test_a_second_row_of_names_or_units_is_not_taken_for_data(read):
+    units = CLEAN.replace("score\n", "score\n-,,kg\n")
+    for content, options in [
+        (",Details,Values\n" + CLEAN, {"skip_rows": 1}),
+        (units, {"skip_rows": 2, "column_names": ["id", "name", "score"]}),
+    ]:
+        with pytest.raises(hr.InvalidArgumentError, match=r"Line 2 of .* words above columns of"):
+            list(read(content))
+        assert outcomes(read(content, **options)) == outcomes(ROWS)
+    assert len(list(read(units, header=True))) == 3

@@ -73,6 +73,14 @@ class Dialect:
                     f'a title. Pass `field_delim=",", skip_rows=0` for the first, or '
                     f"`field_delim={delimiter!r}` for the second."
                 )
+            below = rows[rows.index(header) + 1 :]
+            if self.header is None and self.skip_rows is None and _may_be_more_header(below):
+                raise InvalidArgumentError(
+                    f"Line {below[0].end_line} of {name} has words above columns of numbers. If "
+                    f"they are the names, pass `skip_rows={header.end_line}`. If they are units, "
+                    f"pass `skip_rows={below[0].end_line}` and `column_names`. If they are data, "
+                    "pass `header=True`."
+                )
             first = header.end_line
             names = names or self._names(header.cells, name, named)
         elif rows and not names:
@@ -143,12 +151,21 @@ def _may_be_one_column(rows: list[_Row], header: _Row, by_commas: list[_Row]) ->
         return False
     if rows[0].cells[0].startswith("sep="):  # How Excel is told the delimiter.
         return False
-    body = [row.cells for row in rows if row.end_line > header.end_line]
-    for name, *cells in zip(header.cells, *body, strict=False):
-        values = [cell for cell in cells if cell and cell not in NO_NUMBER]
-        if values and all(map(_NUMBER.fullmatch, values)) and not _NUMBER.fullmatch(name):
-            return False
-    return True
+    return not _names_above_numbers(rows[rows.index(header) :])
+
+
+def _names_above_numbers(rows: list[_Row]) -> int:
+    """How many columns have a word in the first of these rows, and only numbers below it."""
+    count = 0
+    for cells in zip(*[row.cells for row in rows], strict=False):
+        words = [not _NUMBER.fullmatch(cell) for cell in cells if cell and cell not in NO_NUMBER]
+        count += cells[0] not in ("", *NO_NUMBER) and words[0] and set(words[1:]) == {False}
+    return count
+
+
+def _may_be_more_header(rows: list[_Row]) -> bool:
+    """Whether the first of these rows looks like names or units, rather than data."""
+    return _names_above_numbers(rows) > 1 and not any(map(_NUMBER.fullmatch, rows[0].cells))
 
 
 def _below_title(rows: list[_Row]) -> _Row:
