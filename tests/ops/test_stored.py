@@ -225,7 +225,8 @@ def test_a_wrong_argument_is_refused(tmp_path, call, message):
     assert not os.listdir(tmp_path)
 
 
-if __name__ == "__main__":
+if __name__ == "__main__":  # Writes the fixtures. Once a version is released, never run it.
+    shutil.rmtree(VERSION_1)
     _every_kind_of_column().save(VERSION_1 / "plain")
     _every_kind_of_column().save(VERSION_1 / "gzip", "GZIP")
     for kind in "cache", "snapshot":

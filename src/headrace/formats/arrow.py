@@ -136,7 +136,7 @@ def _objects(column: pa.Array) -> Any:
 def _numbers(column: pa.Array, dtype: np.dtype[Any]) -> NDArray[Any]:
     """A null is NaN among floats, and otherwise zero."""
     if column.null_count:
-        missing = np.nan if dtype.kind == "f" else False if dtype.kind == "b" else 0
+        missing = dtype.type("nan") if dtype.kind == "f" else False if dtype.kind == "b" else 0
         column = column.fill_null(pa.scalar(missing, column.type))
     if len(column) and dtype.itemsize * 8 == column.type.bit_width:
         # Unlike `to_numpy`, this view can be written to, which spares each batch a copy.

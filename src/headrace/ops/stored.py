@@ -77,14 +77,15 @@ class _LoadCursor(IndexedCursor[Load]):
         return self._picked(partial(self._in_order, number), pick, range(start, stop))
 
     def _in_order(self, number: int) -> Block:
+        """Reads two blocks at a time, the second in the background."""
         if self._current is None or self._current[0] != number:
             coming, self._coming = self._coming, None
             if coming and coming[0] == number:
                 self._current = number, coming[1].result()
             else:
+                if number + 2 < len(self._archive.starts):
+                    self._coming = number + 1, Task(partial(self._archive.read, number + 1))
                 self._current = number, self._archive.read(number)
-            if number + 2 < len(self._archive.starts):
-                self._coming = number + 1, Task(partial(self._archive.read, number + 1))
         return self._current[1]
 
     def gather(self, positions: Positions) -> Chunk:

@@ -32,6 +32,12 @@ class Local:
         self._address = self._map.ctypes.data
 
     def read(self, start: int, stop: int) -> Bytes:
+        """Reading by name is twice as quick as faulting in the map, while the name is right."""
+        with suppress(OSError), open(self._path, "rb") as file:
+            if os.path.samestat(self._status, os.fstat(file.fileno())):
+                data = np.empty(stop - start, np.uint8)
+                file.seek(start)
+                return data[: file.readinto(data.data)]
         return self.gather(np.array([start]), np.array([stop - start]))
 
     def gather(self, starts: Numbers, lengths: Numbers) -> Bytes:

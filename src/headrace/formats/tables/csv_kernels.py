@@ -7,11 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.core.jit import inline, kernel
+from headrace.formats.intrinsics import load64, trailing_zeros
 
 Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int64]
 
 _TAB, _LF, _CR, _SPACE, _QUOTE, _MINUS, _PLUS, _ZERO, _E = b'\t\n\r "-+0e'
+
+# Eight bytes are looked at as one word. It is unsigned, since only that may overflow.
+_word = np.uint64
+_ONES = _word(0x0101010101010101)
+_TOPS = _word(0x8080808080808080)
+_TENS = np.array([10**power for power in range(9)])
 
 # How to read a column.
 SKIPPED, RAW, INTEGER, FLOAT = range(4)
@@ -38,6 +45,30 @@ def _ends_field(byte: int, delimiter: int) -> bool:
 
 
 @inline
+def _first_top(word: np.uint64) -> int:
+    """The index of the first byte whose top bit is set, or 8."""
+    return trailing_zeros(np.int64(word & _TOPS)) >> 3  # type: ignore[no-any-return]
+
+
+@inline
+def _equal(word: np.uint64, byte: int) -> np.uint64:
+    """Sets the top bit of the first such byte, which as a zero is the first to borrow."""
+    differences = word ^ _ONES * _word(byte)
+    return (differences - _ONES) & ~differences
+
+
+@inline
+def _next_mark(data: Bytes, at: int, mark: int) -> int:
+    """Skips what is no line break and no `mark`. It may stop early."""
+    count = 8
+    while count == 8 and at + 8 <= len(data):
+        word = _word(load64(data, at))
+        count = _first_top(_equal(word, _LF) | _equal(word, _CR) | _equal(word, mark))
+        at += count
+    return at
+
+
+@inline
 def _is_blank(data: Bytes, start: int, stop: int, delimiter: int) -> bool:
     for byte in data[start:stop]:
         if byte != delimiter and byte != _SPACE and byte != _TAB:
@@ -56,14 +87,20 @@ def find_rows(
     """
     size = len(data)
     count = start = lines = lines_before = at = 0
-    while at < size and count < len(starts):
+    while count < len(starts):
+        at = _next_mark(data, at, _QUOTE)
+        if at == size:
+            break
         byte = _byte(data, at)
         at += 1
         if not ((byte == _LF) | (byte == _CR) | (byte == _QUOTE)):
             continue
         if byte == _QUOTE:
             inside = quoted and (at - 1 == start or data[at - 2] == delimiter)
-            while inside and at < size:
+            while inside:
+                at = _next_mark(data, at, _QUOTE)
+                if at == size:
+                    break
                 byte = _byte(data, at)
                 at += 1
                 if byte == _QUOTE:
@@ -85,6 +122,18 @@ def find_rows(
 @inline
 def _digits(data: Bytes, at: int, number: int) -> tuple[int, int]:
     """Appends the digits from `at` on to a number, and says where they end."""
+    while at + 8 <= len(data):  # This has no branch on the number of digits to mispredict.
+        word = _word(load64(data, at)) ^ _ONES * _word(_ZERO)
+        count = _first_top((word + _ONES * _word(128 - 10)) | word)
+        if not count:
+            return number, at
+        word <<= _word(64 - 8 * count)
+        word = (word * _word(10) + (word >> _word(8))) & _word(0x00FF00FF00FF00FF)
+        word = (word * _word(100) + (word >> _word(16))) & _word(0x0000FFFF0000FFFF)
+        word = (word * _word(10_000) + (word >> _word(32))) & _word(0xFFFFFFFF)
+        number, at = number * _TENS[count] + int(np.int64(word)), at + count
+        if count < 8:
+            return number, at
     while True:
         digit = _byte(data, at) - _ZERO
         if (digit < 0) | (digit > 9):
@@ -122,7 +171,7 @@ def _number(data: Bytes, at: int, kind: int, point: int) -> tuple[int, int, int,
 @inline
 def _text(data: Bytes, at: int, delimiter: int, inside: bool) -> tuple[int, int]:
     """Takes the quotes out of a field in place. Says where its text ends, and where it does."""
-    end = at
+    end = at = _next_mark(data, at, _QUOTE if inside else delimiter)
     while inside:
         byte = _byte(data, at)
         at += 1
