@@ -110,4 +110,6 @@ class Scanner:
         data[:held] = self.data
         count = self.stream.read_into(data.data[held:])
         self.data = data[: held + count]
+        if len(self.data) < len(data) // 4:  # A small compressed file must not pin a whole block.
+            self.data = self.data.copy()
         return count > 0

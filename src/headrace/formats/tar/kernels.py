@@ -157,8 +157,10 @@ def scan(data: Bytes, members: NDArray[np.int64], names: Bytes) -> tuple[int, in
             if kind in (_PAX, _SOLARIS_PAX, _GLOBAL_PAX, _GNU_NAME, _GNU_LINK):
                 if size > MAX_EXTENSION:
                     return count, used, first, LONG_EXTENSION
-                if size > len(data) - start:
+                if size + -size % BLOCK > len(data) - start:
                     break
+                if size % BLOCK and data[start + size]:  # Its text goes on past its size.
+                    return count, used, first, BAD_EXTENSION
                 if kind != _GNU_LINK and (path or stated_size >= 0):
                     return count, used, first, BAD_EXTENSION  # Archivers differ on which prevails.
                 if kind == _GNU_NAME:
