@@ -57,6 +57,8 @@ def test_the_examples_run(page, run):
         if not importlib.util.find_spec(framework):
             pytest.skip(f"needs {framework}")
     done = run(page)
+    if done.returncode and "MissingExtraError" in done.stdout:
+        pytest.skip("needs an extra")
     assert done.returncode == 0, done.stdout
 
 

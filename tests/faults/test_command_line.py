@@ -6,6 +6,8 @@ import subprocess
 import sys
 from functools import partial
 
+import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -22,7 +24,9 @@ FORMATS = ["tfrecord", "parquet", "jsonl", "csv"]
 def _files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
-    pq.write_table(pa.table({"id": range(100_000)}), "in.parquet")
+    pq.write_table(
+        pa.table({"id": np.random.default_rng(0).integers(2**40, size=100_000)}), "in.parquet"
+    )
 
 
 def start(*arguments, **options):
@@ -47,7 +51,8 @@ def test_a_signal_during_convert_leaves_the_old_output(kind, number, code, tmp_p
     (output := tmp_path / f"out.{kind}").write_text("old")
     process = start("convert", *["in.parquet"] * 20_000, output.name, "--overwrite")
     try:
-        eventually(lambda: any(f.stat().st_size for f in tmp_path.glob(".*/*/*")), seconds=100)
+        written = psutil.Process(process.pid).io_counters
+        eventually(lambda: written().write_chars > 2 * 10**6, seconds=100)
         process.send_signal(number)
         assert ending(process) == (code, "")
     finally:
