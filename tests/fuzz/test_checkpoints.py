@@ -17,17 +17,18 @@ pytestmark = fuzzing.marks
 
 @cache
 def _saved(name, count):
-    """The dataset, its state and the file of that, and what follows."""
-    dataset = PIPELINES[name]()
-    with dataset.iterator(epoch=0) as iterator:
+    """A pipeline's state, the file of that, and what follows."""
+    with PIPELINES[name]().iterator(epoch=0) as iterator:
         results(iterator, count)
         iterator.save("good")
-        return dataset, iterator.state_dict(), Path("good").read_bytes(), outcomes(iterator)
+        return iterator.state_dict(), Path("good").read_bytes(), outcomes(iterator)
 
 
 def trial(rng):
-    dataset, state, file, rest = _saved(rng.choice(list(PIPELINES)), rng.choice([1, 2, 5, 9]))
-    with iter(dataset) as iterator:
+    name = rng.choice(list(PIPELINES))
+    state, file, rest = _saved(name, rng.choice([1, 2, 5, 9]))
+    # Built anew, since a forged state that was accepted stays in a dataset's seeds and caches.
+    with iter(PIPELINES[name]()) as iterator:
         iterator.load_state_dict(state)
         sealed = rng.random() < 0.85
         try:
