@@ -10,11 +10,11 @@ from pathlib import Path
 
 import msgpack
 import pytest
-from stateful import PIPELINES
 
 from headrace import checkpoint
 from headrace.core.stage import Cursor, Stage
 
+from stateful import PIPELINES
 from support import outcomes
 
 FIXTURES = Path(__file__).parent / "data"

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import msgpack
 import numpy as np
-from mutating import mutate_packed
-from stateful import VALUES
 
 import headrace as hr
 
 import fuzzing
+from mutating import mutate_packed
+from stateful import VALUES
 from support import plain, results
 
 pytestmark = fuzzing.marks

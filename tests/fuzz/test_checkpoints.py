@@ -4,12 +4,11 @@ import zlib
 from functools import cache
 from pathlib import Path
 
-from mutating import mutate_packed
-from stateful import PIPELINES
-
 import headrace as hr
 
 import fuzzing
+from mutating import mutate_packed
+from stateful import PIPELINES
 from support import outcomes, results
 
 pytestmark = fuzzing.marks
