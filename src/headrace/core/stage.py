@@ -249,9 +249,11 @@ class Stage(Saveable):
         """Returns `count` elements whatever their size, and fewer only at the end."""
         pieces = []
         while count and (piece := self._pull(count)).length:
-            pieces.append(piece)
             count -= piece.length
-        return pieces[0] if len(pieces) == 1 else concat(pieces)
+            if not count and not pieces:
+                return piece
+            pieces.append(piece)
+        return concat(pieces)
 
     def next(self) -> Any:
         """Returns one element that is the caller's to change, a `Failure`, or `END`."""
@@ -262,7 +264,7 @@ class Stage(Saveable):
             elif self.cursor.steps and (not self._silent or self.meter.element_bytes > ROWS_BYTES):
                 return self._one(None)
             else:
-                self._held = chunk = self._produce(self._request_for(1))
+                self._held = chunk = self._produce(1)
                 self._held_until = self.position + chunk.length
                 if chunk.length > 1:
                     chunk = self._upcoming(self._rows_at_once())
@@ -280,7 +282,7 @@ class Stage(Saveable):
         """
         held = max(self._held_until - self.position, 0)
         if held < count:
-            fresh = self._produce(self._request_for(min(count - held, self.meter.request_limit)))
+            fresh = self._produce(min(count - held, self.meter.request_limit))
             if fresh.length:
                 self._replace_held(concat([self._upcoming(held), fresh]) if held else fresh)
                 held += fresh.length
@@ -380,7 +382,7 @@ class Stage(Saveable):
     def _pull(self, count: int) -> Chunk:
         if self._held_until <= self.position:
             self._held = EMPTY
-            chunk = self._produce(self._request_for(count))
+            chunk = self._produce(count)
             if chunk.length > count:
                 self._replace_held(chunk)
                 chunk = chunk.slice(0, count)
@@ -390,13 +392,6 @@ class Stage(Saveable):
         self.position += chunk.length
         self.meter.elements += chunk.length
         return chunk
-
-    def _request_for(self, count: int) -> int:
-        """Nobody can tell if a silent stage runs ahead, so it serves small requests in bulk."""
-        if not self._silent:
-            return count
-        ahead = min(self.meter.request_limit, max(self.position, 64))
-        return max(count, ahead - ahead % count)
 
     def _rows_at_once(self) -> int:
         return int(ROWS_BYTES / max(self.meter.element_bytes, 1)) or 1
@@ -418,6 +413,9 @@ class Stage(Saveable):
     def _produce(self, count: int) -> Chunk:
         if self._ended:
             return EMPTY
+        if self._silent:  # Nobody can tell if it runs ahead, so it serves small requests in bulk.
+            ahead = min(self.meter.request_limit, max(self.position, 64))
+            count = max(count, ahead - ahead % count)
         chunk = self._measure(self.cursor.pull, count)
         self._ended = not chunk.length
         return chunk

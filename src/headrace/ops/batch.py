@@ -13,6 +13,7 @@ from headrace.core.meter import REQUEST_ELEMENTS
 from headrace.core.node import INFINITE, Observe, Size, Unary, frozen
 from headrace.core.recycling import LARGE_BYTES, Recycler
 from headrace.core.spec import batched
+from headrace.core.stacking import stack
 from headrace.core.stage import Context, Positions, Stage, State, UnaryCursor
 from headrace.ops.large_batches import stack_recycled
 
@@ -21,6 +22,8 @@ _RECYCLED_BATCHES = 8
 
 def stacked(elements: Chunk) -> Chunk:
     """A chunk of one batch. Columns are stacked only once the batch is looked at."""
+    if type(elements) is Rows:
+        return Rows([stack(elements.items)])
     if elements.columnar:
         return Batches(elements, elements.length)
     return Rows([elements.stack()])
@@ -138,9 +141,9 @@ class StackingCursor(UnaryCursor[_S]):
         ]
 
     def _collate(self, elements: Chunk, start: int) -> Chunk:
-        size = int(self.input.meter.element_bytes * elements.length)
+        size = self.input.meter.element_bytes * elements.length
         if size >= LARGE_BYTES and self._stacks_lazily and not elements.columnar:
-            self._recycler = self._recycler or Recycler(_RECYCLED_BATCHES * size)
+            self._recycler = self._recycler or Recycler(int(_RECYCLED_BATCHES * size))
             with suppress(Exception):  # The usual way gives the better message.
                 return Rows([stack_recycled(elements, self._recycler)])
         return collated(self.context, self.node.collate, elements, start)
