@@ -264,8 +264,8 @@ def test_separated_thousands(read):
         ('a,b\n1,2\n3,"x\n', {}, hr.DataLossError, "line 3 .* never closed"),
         (CLEAN, {"select_cols": ["nope"]}, hr.InvalidArgumentError, "no column 'nope'"),
         (CLEAN, {"defaults": {"nope": 1}}, hr.InvalidArgumentError, "no column 'nope'"),
-        (gzip.compress(CLEAN.encode())[:-6], {}, hr.DataLossError, "GZIP"),
-        (gzip.compress(CLEAN.encode())[:12], {}, hr.DataLossError, "GZIP"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-6], {}, hr.DataLossError, "GZIP"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:12], {}, hr.DataLossError, "GZIP"),
     ],
 )
 def test_bad_files(read, content, options, kind, message):
