@@ -5,11 +5,11 @@ import zlib
 
 import numpy as np
 import pytest
-from archives import frame, header
 
 import headrace as hr
 from headrace.formats.tfrecord import kernels
 
+from archives import frame, header
 from conformance import source
 from support import results, run_python, write_records
 

@@ -5,12 +5,11 @@ import struct
 import zlib
 from pathlib import Path
 
-from archives import archive, frame
-
 import headrace as hr
 from headrace.formats import index
 
 import fuzzing
+from archives import archive, frame
 from support import results
 
 pytestmark = fuzzing.marks

@@ -4,12 +4,12 @@ import struct
 from pathlib import Path
 
 import pytest
-from archives import frame, header, masked_crc
 
 import headrace as hr
 from headrace.formats.compression import Compressor
 
 import fuzzing
+from archives import frame, header, masked_crc
 from support import results
 
 pytestmark = fuzzing.marks
