@@ -12,7 +12,8 @@ import msgpack
 import pytest
 
 from headrace import checkpoint
-from headrace.core.stage import Cursor, Stage
+from headrace.core.cursor import Cursor
+from headrace.core.stage import Stage
 
 from stateful import PIPELINES
 from support import outcomes

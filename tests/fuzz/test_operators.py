@@ -171,7 +171,8 @@ def trial(rng):
     if dataset._plan.random_access and all(outcome[0] != "error" for outcome in expected):
         assert min(len(dataset), LIMIT) == len(expected)
         for index in rng.choices(range(len(expected)), k=min(len(expected), 8)):
-            assert plain(found := dataset[index]) == expected[index]
+            found = dataset[index]
+            assert plain(found) == expected[index]
             _vandalize(found)
 
 

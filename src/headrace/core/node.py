@@ -25,7 +25,8 @@ from headrace.core.options import Options
 from headrace.core.seeds import Randomness
 
 if TYPE_CHECKING:
-    from headrace.core.stage import Context, Cursor
+    from headrace.core.cursor import Cursor
+    from headrace.core.stage import Context
 
 Size: TypeAlias = int | float | None
 """A number of elements: an int, `INFINITE`, or None where it is unknown."""

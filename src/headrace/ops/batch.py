@@ -7,6 +7,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from headrace.core.chunks import EMPTY, Batches, Chunk, Rows, concat, failed
+from headrace.core.cursor import UnaryCursor
 from headrace.core.errors import Cancelled
 from headrace.core.lazy import cached_property
 from headrace.core.meter import REQUEST_ELEMENTS
@@ -14,7 +15,7 @@ from headrace.core.node import INFINITE, Observe, Size, Unary, frozen
 from headrace.core.recycling import LARGE_BYTES, Recycler
 from headrace.core.spec import batched
 from headrace.core.stacking import stack
-from headrace.core.stage import Context, Positions, Stage, State, UnaryCursor
+from headrace.core.stage import Context, Positions, Stage, State
 from headrace.ops.large_batches import stack_recycled
 
 _RECYCLED_BATCHES = 8

@@ -12,12 +12,13 @@ from headrace.core import arguments
 from headrace.core.chunks import Chunk, Failure, concat, failed
 from headrace.core.chunks.pool import Pool
 from headrace.core.components import declared_specs, is_exact
+from headrace.core.cursor import UnaryCursor
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Calling, Observe, Size, frozen
 from headrace.core.padding import Padding
 from headrace.core.spec import batched
-from headrace.core.stage import Context, State, UnaryCursor
+from headrace.core.stage import Context, State
 from headrace.core.structure import map_leaves
 from headrace.ops.batch import collated, pull_some, stacked
 from headrace.ops.calls import call_each

@@ -21,14 +21,15 @@ from headrace.core.chunks import (
     failed,
     with_failures,
 )
+from headrace.core.cursor import Cursor, IndexedCursor
 from headrace.core.errors import FailedPreconditionError
 from headrace.core.lazy import cached_property
 from headrace.core.meter import REQUEST_ELEMENTS
 from headrace.core.node import Node, Size, Unary, frozen
 from headrace.core.ownership import clone
 from headrace.core.seeds import Draw
-from headrace.core.stage import Context, Cursor, IndexedCursor, Stage, State
-from headrace.ops.detach import detached
+from headrace.core.stage import Context, Stage, State
+from headrace.ops.unpin import unpinned
 
 Origin: TypeAlias = tuple[Any, ...]
 """The draws, passes and lineage of a scope. It is empty for an input that is not random."""
@@ -101,7 +102,7 @@ class Collector:
 
     def add(self, chunk: Chunk) -> Chunk:
         """Keeps the chunk, and lends it back."""
-        chunk = detached(chunk)
+        chunk = unpinned(chunk)
         self._end_rows()
         self._recent.append(_with_replicas(chunk))
         self._added(chunk.length)

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
 from headrace.core.chunks import END, Chunk, Marker
+from headrace.core.cursor import Cursor
 from headrace.core.node import Node
-from headrace.core.stage import Context, Cursor, Positions, Stage, State
+from headrace.core.stage import Context, Positions, Stage, State
 from headrace.ops.merging import merged
 from headrace.ops.outcomes import from_ending
 

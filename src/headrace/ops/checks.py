@@ -4,11 +4,12 @@ from contextlib import suppress
 from typing import Any
 
 from headrace.core.chunks import END, Array, Chunk, Marker, Struct
+from headrace.core.cursor import UnaryCursor
 from headrace.core.errors import FailedPreconditionError, InvalidArgumentError
 from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Observe, OneToOne, Size, Unary, frozen
 from headrace.core.spec import check_value
-from headrace.core.stage import Context, Positions, UnaryCursor
+from headrace.core.stage import Context, Positions
 from headrace.ops.calls import Locate
 from headrace.ops.outcomes import from_ending
 from headrace.ops.sieve import SieveCursor

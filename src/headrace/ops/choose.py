@@ -7,11 +7,12 @@ from numpy.typing import NDArray
 
 from headrace.core import arguments
 from headrace.core.chunks import EMPTY, END, Array, Chunk, Marker, failed
+from headrace.core.cursor import Cursor
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.lazy import cached_property
 from headrace.core.meter import REQUEST_ELEMENTS
 from headrace.core.node import INFINITE, Node, Observe, Size, frozen
-from headrace.core.stage import Context, Cursor, State
+from headrace.core.stage import Context, State
 from headrace.ops.merging import (
     LARGE_ELEMENT,
     Combination,

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from headrace.core.chunks import Chunk, concat
+from headrace.core.cursor import Cursor
 from headrace.core.node import Node, Numbering, frozen
 from headrace.core.options import Options
 from headrace.core.run import Run
 from headrace.core.scope import Scope
 from headrace.core.seeds import Draw
-from headrace.core.stage import Context, Cursor, Positions, Stage
+from headrace.core.stage import Context, Positions, Stage
 from headrace.runtime.processes.protocol import ProgramMaker
 
 if TYPE_CHECKING:

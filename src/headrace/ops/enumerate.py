@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from headrace.core.chunks import Array, Chunk, Marker, Struct
+from headrace.core.cursor import UnaryCursor
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.node import Observe, OneToOne, frozen
 from headrace.core.seeds import counters
 from headrace.core.spec import Spec
-from headrace.core.stage import Context, Positions, UnaryCursor
+from headrace.core.stage import Context, Positions
 from headrace.core.structure import Layout
 from headrace.ops.calls import call_each
 

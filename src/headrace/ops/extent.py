@@ -6,11 +6,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from headrace.core.chunks import EMPTY, END, Chunk
+from headrace.core.cursor import Cursor, UnaryCursor
 from headrace.core.errors import FailedPreconditionError
 from headrace.core.lazy import cached_property
 from headrace.core.meter import REQUEST_ELEMENTS
 from headrace.core.node import INFINITE, Node, Numbering, Size, Unary, frozen
-from headrace.core.stage import Context, Cursor, Positions, Stage, State, UnaryCursor
+from headrace.core.stage import Context, Positions, Stage, State
 from headrace.ops.reindex import RoutedCursor, strided
 
 

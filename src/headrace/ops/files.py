@@ -9,11 +9,12 @@ from time import perf_counter, thread_time
 from typing import Any, BinaryIO, NamedTuple
 
 from headrace.core.chunks import EMPTY, Chunk, Failure, failed
+from headrace.core.cursor import Cursor
 from headrace.core.errors import Error, FailedPreconditionError, NotFoundError
 from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Node, Observe, Size, frozen
 from headrace.core.scope import Scope
-from headrace.core.stage import Context, Cursor, Stage, State
+from headrace.core.stage import Context, Stage, State
 from headrace.formats.digests import ABSENT, digest_of, refuse_change
 from headrace.formats.files import as_name, open_file, stamp_of
 from headrace.formats.local import Stamp

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.core.chunks import Array, Chunk, Flawed, Marker, Rows, with_failures
+from headrace.core.cursor import UnaryCursor
 from headrace.core.errors import Cancelled, InvalidArgumentError
 from headrace.core.node import Calling, frozen
 from headrace.core.ownership import clone
-from headrace.core.stage import Context, UnaryCursor
+from headrace.core.stage import Context
 from headrace.ops.calls import Locate, Shortcut, call, call_each, call_on_runs, failure_at
 
 _BOOLEANS = frozenset({bool, np.bool_})

@@ -6,12 +6,13 @@ from types import GeneratorType
 from typing import Any, ClassVar
 
 from headrace.core.chunks import END, Chunk, Failure, Rows, with_failures
+from headrace.core.cursor import Cursor
 from headrace.core.digest import fold
 from headrace.core.errors import Cancelled, FailedPreconditionError, InvalidArgumentError
 from headrace.core.node import Node, Observe, frozen
 from headrace.core.ownership import clone
 from headrace.core.spec import conform
-from headrace.core.stage import Context, Cursor, State
+from headrace.core.stage import Context, State
 
 _REPLAYED = 16
 """At a time. They may be large."""

@@ -4,9 +4,10 @@ import logging
 from typing import Any
 
 from headrace.core.chunks import Chunk, Failure, failed
+from headrace.core.cursor import UnaryCursor
 from headrace.core.errors import Cancelled, FailedPreconditionError
 from headrace.core.node import INFINITE, Unary, frozen
-from headrace.core.stage import Context, UnaryCursor
+from headrace.core.stage import Context
 
 _log = logging.getLogger("headrace")
 

@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 
 from headrace.core.chunks import EMPTY, Chunk, Failure, Rows, concat, with_failures
+from headrace.core.cursor import IndexedCursor
 from headrace.core.errors import Error, FailedPreconditionError
 from headrace.core.lazy import cached_property
 from headrace.core.node import Node, frozen
-from headrace.core.stage import Context, IndexedCursor, Positions
+from headrace.core.stage import Context, Positions
 from headrace.formats import files
 from headrace.formats.catalog import Catalog
 from headrace.formats.ranges import RangeReader, by_file

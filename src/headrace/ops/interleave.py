@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 
 from headrace.core.chunks import EMPTY, END, Chunk, Failure, Marker, Rows, concat, failed
+from headrace.core.cursor import UnaryCursor
 from headrace.core.node import Calling, Node, Observe, frozen
 from headrace.core.seeds import Randomness
-from headrace.core.stage import Context, State, UnaryCursor
+from headrace.core.stage import Context, State
 from headrace.ops.lanes import Lane, LaneOpener
 from headrace.runtime.pace import LaneWindow, Lookahead
 from headrace.runtime.readahead import ReadAhead

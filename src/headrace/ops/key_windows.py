@@ -11,9 +11,9 @@ from headrace.core.chunks import Chunk
 from headrace.core.chunks.pool import Pool
 from headrace.core.node import INFINITE, Size, frozen
 from headrace.core.stage import Context
-from headrace.ops.detach import detached
 from headrace.ops.interleave import FlatMap
 from headrace.ops.keyed import Keyed, KeyedCursor
+from headrace.ops.unpin import unpinned
 from headrace.ops.window import Members, Present
 
 _QUIET_REQUEST = 256
@@ -81,7 +81,7 @@ class _WindowsCursor(KeyedCursor[GroupByWindow, _Filling]):
         self._pool.pop(np.array([member]))
 
     def result(self, key: Hashable, group: _Filling) -> Any:
-        members = detached(self._pool.pop(np.array(group[1])))
+        members = unpinned(self._pool.pop(np.array(group[1])))
         return key, self.node.present(Members(members, site=self.node.site))
 
     def pack(self, groups: list[_Filling]) -> Any:

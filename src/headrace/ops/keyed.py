@@ -8,9 +8,10 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 
 from headrace.core.chunks import Chunk, Failure, Ownership
+from headrace.core.cursor import UnaryCursor
 from headrace.core.errors import Cancelled, InvalidArgumentError
 from headrace.core.node import Calling, Observe, frozen
-from headrace.core.stage import Context, State, UnaryCursor
+from headrace.core.stage import Context, State
 from headrace.ops.calls import call
 from headrace.ops.outcomes import from_outcomes
 

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from headrace.core.chunks import Array, Chunk
+from headrace.core.cursor import IndexedCursor, UnaryCursor
 from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Observe, SameSize, Size, frozen
 from headrace.core.seeds import counters
 from headrace.core.spec import Spec
-from headrace.core.stage import Context, IndexedCursor, Positions, UnaryCursor
+from headrace.core.stage import Context, Positions
 from headrace.ops import draws
 from headrace.ops.calls import call_each
 from headrace.ops.choose import Choose, ChooseCursor

@@ -1,8 +1,9 @@
 """`with_options`: carries settings, and leaves the elements alone."""
 
+from headrace.core.cursor import UnaryCursor
 from headrace.core.node import OneToOne, frozen
 from headrace.core.options import Options
-from headrace.core.stage import Context, UnaryCursor
+from headrace.core.stage import Context
 
 
 @frozen

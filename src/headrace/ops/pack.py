@@ -11,10 +11,11 @@ from headrace.core.chunks.pool import Pool
 from headrace.core.components import (
     is_exact,
 )
+from headrace.core.cursor import UnaryCursor
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Observe, Size, Unary, frozen
-from headrace.core.stage import Context, State, UnaryCursor
+from headrace.core.stage import Context, State
 from headrace.core.structure import Layout
 from headrace.ops.batch import pull_some, runs
 from headrace.ops.calls import call_on_runs

@@ -17,12 +17,13 @@ from headrace.core.chunks import (
     concat,
     failed,
 )
+from headrace.core.cursor import UnaryCursor
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Observe, Unary, frozen
 from headrace.core.ragged import splits_from
 from headrace.core.spec import Spec
-from headrace.core.stage import Context, Positions, UnaryCursor
+from headrace.core.stage import Context, Positions
 from headrace.core.structure import Layout, describe
 from headrace.ops import single
 from headrace.ops.calls import Locate, call_each

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from headrace.core.chunks import END, Chunk
+from headrace.core.cursor import IndexedCursor
 from headrace.core.errors import OutOfRangeError
 from headrace.core.lazy import cached_property
 from headrace.core.node import Node, SameSize, Size, frozen
 from headrace.core.scope import Scope
 from headrace.core.seeds import Key, counters
-from headrace.core.stage import Context, IndexedCursor, Positions, Stage
+from headrace.core.stage import Context, Positions, Stage
 from headrace.ops import draws
 from headrace.ops.access_rules import finite_size
 from headrace.ops.permutation import Permutation

@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 
 from headrace.core.chunks import Chunk
 from headrace.core.codec import Encoder
+from headrace.core.cursor import UnaryCursor
 from headrace.core.lazy import cached_property
 from headrace.core.node import Node, Numbering, Observe, OneToOne, Size, frozen
-from headrace.core.stage import Context, Positions, State, UnaryCursor
+from headrace.core.stage import Context, Positions, State
 from headrace.runtime.threads import Task
 
 STAGES_PER_STACK = 50

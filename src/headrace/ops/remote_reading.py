@@ -8,13 +8,14 @@ a node that lacks the files costs only time.
 from dataclasses import dataclass
 
 from headrace.core.chunks import Array, Chunk
+from headrace.core.cursor import IndexedCursor
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.node import Node, Size, frozen
 from headrace.core.options import Options
 from headrace.core.run import Run
 from headrace.core.scope import Scope
 from headrace.core.seeds import Draw
-from headrace.core.stage import Context, IndexedCursor, Positions, Stage
+from headrace.core.stage import Context, Positions, Stage
 from headrace.ops.extent import Extent
 from headrace.ops.indexed import IndexedFiles
 from headrace.ops.reindex import Reindex

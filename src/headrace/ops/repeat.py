@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from headrace.core.chunks import END, Failure, Marker
+from headrace.core.cursor import Cursor
 from headrace.core.errors import FailedPreconditionError
 from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Size, frozen
-from headrace.core.stage import Context, Cursor, Stage
+from headrace.core.stage import Context, Stage
 from headrace.ops.chain import ChainCursor
 from headrace.ops.extent import Extent, Take
 from headrace.ops.reindex import RoutedCursor

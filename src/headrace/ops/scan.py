@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from headrace.core.chunks import END, Chunk, Marker, Rows, with_failures
+from headrace.core.cursor import UnaryCursor
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.node import Calling, Observe, SameSize, frozen
 from headrace.core.ownership import IMMUTABLE, claim_each
-from headrace.core.stage import Context, UnaryCursor
+from headrace.core.stage import Context
 from headrace.core.structure import describe
 from headrace.ops.calls import call_each
 from headrace.ops.outcomes import from_ending

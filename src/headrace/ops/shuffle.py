@@ -11,10 +11,11 @@ import numpy as np
 
 from headrace.core.chunks import EMPTY, END, Chunk
 from headrace.core.chunks.pool import Ids, Pool
+from headrace.core.cursor import UnaryCursor
 from headrace.core.meter import REQUEST_ELEMENTS
 from headrace.core.node import SameSize, frozen
 from headrace.core.seeds import counters
-from headrace.core.stage import Context, State, UnaryCursor
+from headrace.core.stage import Context, State
 from headrace.ops.random_order import RandomOrder
 
 WHOLE_INPUT = 2**62

@@ -6,10 +6,10 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from headrace.core.chunks import EMPTY, END, Chunk, Failure, Marker, Rows, with_failures
+from headrace.core.cursor import UnaryCursor
 from headrace.core.errors import Cancelled
 from headrace.core.node import Unary
 from headrace.core.ownership import clone
-from headrace.core.stage import UnaryCursor
 from headrace.ops.calls import Locate
 
 _U = TypeVar("_U", bound=Unary)

@@ -18,13 +18,14 @@ from headrace.core.chunks import (
     Struct,
     with_failures,
 )
+from headrace.core.cursor import IndexedCursor
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Node, Observe, frozen
 from headrace.core.ownership import clone
 from headrace.core.seeds import Randomness
 from headrace.core.spec import Spec, common_specs
-from headrace.core.stage import Context, IndexedCursor, Positions
+from headrace.core.stage import Context, Positions
 from headrace.ops.merging import has_large_arrays, take_views
 
 

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.core.chunks import Array, Batches, Chunk, Marker, Rows, Spans, Struct, Traced
+from headrace.core.cursor import UnaryCursor
 from headrace.core.node import OneToOne, frozen
 from headrace.core.sizing import nbytes
-from headrace.core.stage import Context, Positions, UnaryCursor
+from headrace.core.stage import Context, Positions
 from headrace.stats.aggregator import Channel
 
 

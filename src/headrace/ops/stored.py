@@ -11,10 +11,11 @@ from typing import Any
 
 from headrace.core.chunks import EMPTY, Chunk, with_failures
 from headrace.core.codec import Encoder
+from headrace.core.cursor import IndexedCursor
 from headrace.core.errors import DataLossError, Error
 from headrace.core.meter import REQUEST_ELEMENTS
 from headrace.core.node import Node, Observe, Unary, frozen
-from headrace.core.stage import Context, IndexedCursor, Positions, Stage
+from headrace.core.stage import Context, Positions, Stage
 from headrace.formats import files
 from headrace.formats.drafts import draft_of
 from headrace.formats.staging import sweep

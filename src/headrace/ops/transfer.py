@@ -10,10 +10,11 @@ import numpy as np
 
 from headrace.core.chunks import Chunk, Rows
 from headrace.core.codec import Encoder, Saveable
+from headrace.core.cursor import Cursor, UnaryCursor
 from headrace.core.node import Observe, OneToOne, frozen
 from headrace.core.sizing import nbytes
 from headrace.core.spec import Spec
-from headrace.core.stage import Context, Cursor, Positions, UnaryCursor
+from headrace.core.stage import Context, Positions
 from headrace.core.structure import map_leaves
 from headrace.ops.calls import Locate, call_each
 from headrace.ops.prefetch import Prefetch, PrefetchCursor

@@ -15,11 +15,12 @@ from headrace.core.chunks import (
     from_batch,
 )
 from headrace.core.components import declared_specs, is_exact
+from headrace.core.cursor import UnaryCursor
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Node, Observe, Size, Unary, frozen
 from headrace.core.spec import batched
-from headrace.core.stage import Context, UnaryCursor
+from headrace.core.stage import Context
 from headrace.core.structure import leaves, map_leaves
 from headrace.ops.batch import Batch, BatchCursor, runs
 from headrace.ops.early import early_specs

@@ -7,16 +7,17 @@ import numpy as np
 
 from headrace.core.chunks import EMPTY, Batches, Chunk, Rows, concat, failed
 from headrace.core.components import split
+from headrace.core.cursor import UnaryCursor
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Observe, Size, Unary, frozen
 from headrace.core.spec import Spec
-from headrace.core.stage import Context, UnaryCursor
+from headrace.core.stage import Context
 from headrace.core.structure import map_leaves
 from headrace.ops.batch import runs
-from headrace.ops.detach import detached
 from headrace.ops.slider import Slider, Sliding
 from headrace.ops.sources import InMemory
+from headrace.ops.unpin import unpinned
 
 _WINDOWS_AHEAD = 16
 
@@ -109,7 +110,7 @@ class _WindowCursor(UnaryCursor[Window], Slider):
         else:
             members = buffer.take(np.arange(start, stop, node.stride))
         try:
-            return Rows([self._by_component(detached(members), "element")])
+            return Rows([self._by_component(unpinned(members), "element")])
         except InvalidArgumentError as cause:
             error = InvalidArgumentError(f"A window's elements must have one structure. {cause}")
             position = end - buffer.length + start

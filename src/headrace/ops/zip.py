@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from headrace.core.chunks import EMPTY, END, Chunk, Failure, Struct, with_failures
+from headrace.core.cursor import Cursor
 from headrace.core.lazy import cached_property
 from headrace.core.node import Node, Observe, Size, frozen
-from headrace.core.stage import Context, Cursor, Positions, State
+from headrace.core.stage import Context, Positions, State
 from headrace.core.structure import Layout
 from headrace.ops.merging import Combination, Taken
 

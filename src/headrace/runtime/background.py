@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager
 from typing import TypeVar
 
 from headrace.core.chunks import Chunk
+from headrace.core.cursor import UnaryCursor
 from headrace.core.node import Unary
-from headrace.core.stage import UnaryCursor
 from headrace.runtime.readahead import ReadAhead
 
 _U = TypeVar("_U", bound=Unary)

@@ -11,11 +11,12 @@ from weakref import WeakSet
 import numpy as np
 
 from headrace.core.chunks import EMPTY, Chunk, concat
+from headrace.core.cursor import Cursor, UnaryCursor
 from headrace.core.errors import FailedPreconditionError
 from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Node, Numbering, Size, frozen
 from headrace.core.scope import Scope
-from headrace.core.stage import Context, Cursor, UnaryCursor
+from headrace.core.stage import Context
 from headrace.ops.extent import Extent, refuse_unseeded_order
 from headrace.ops.reindex import RoutedCursor, strided
 

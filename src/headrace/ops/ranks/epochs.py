@@ -9,10 +9,11 @@ from contextlib import suppress
 from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
+from headrace.core.cursor import Cursor
 from headrace.core.errors import FailedPreconditionError
 from headrace.core.node import INFINITE, Node, OneToOne, frozen
 from headrace.core.seeds import Randomness
-from headrace.core.stage import Context, Cursor, Stage
+from headrace.core.stage import Context, Stage
 from headrace.ops.extent import Take
 from headrace.ops.ranks.resuming import deals
 

@@ -247,7 +247,7 @@ def _is_still_at_its_name(whole: Any) -> bool:
         mapped = os.readlink(f"/proc/self/map_files/{start:x}-{end:x}")
     except OSError:
         return True
-    return mapped == os.path.realpath(whole.filename)
+    return mapped == os.path.realpath(str(whole.filename))
 
 
 def _memmap(file: str, inode: int, mode: Any, layout: tuple[Any, ...]) -> Any:

@@ -4,7 +4,7 @@ from headrace.core.chunks import Array, Batches, Chunk, Flawed, Spans, Struct
 from headrace.core.ownership import clone
 
 
-def detached(chunk: Chunk) -> Chunk:
+def unpinned(chunk: Chunk) -> Chunk:
     """The same elements in the same form, pinning nothing else. It takes `chunk` over."""
     if isinstance(chunk, Array):
         shared = chunk.borrowed or chunk.array.base is not None
@@ -12,9 +12,9 @@ def detached(chunk: Chunk) -> Chunk:
     if isinstance(chunk, Spans):
         return chunk.from_splits(*chunk.packed([chunk]))
     if isinstance(chunk, Struct):
-        return chunk.with_children(list(map(detached, chunk.children)), chunk.length)
+        return chunk.with_children(list(map(unpinned, chunk.children)), chunk.length)
     if isinstance(chunk, Batches):
-        return Batches(detached(chunk.elements), chunk.size)
+        return Batches(unpinned(chunk.elements), chunk.size)
     if isinstance(chunk, Flawed):
-        return Flawed(detached(chunk.good), chunk.failures)
+        return Flawed(unpinned(chunk.good), chunk.failures)
     return chunk.settled()
