@@ -7,6 +7,9 @@ from statistics import geometric_mean
 from benchmarks.job import Job, all_jobs
 from benchmarks.race import Arena
 
+HEADLINE = """clicks scalars one-by-one reduce arrays tokens csv photos python latency pack tar lines
+parquet json-lines disk-cache indexable-floats-0"""
+
 
 def report(job: Job, rates: dict[str, float]) -> float | None:
     """Prints a job's rates, and returns our lowest ratio to the peer."""
@@ -31,7 +34,8 @@ def report(job: Job, rates: dict[str, float]) -> float | None:
 def main() -> None:
     jobs = all_jobs()
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("jobs", nargs="+", help=f"names or globs of: {', '.join(jobs)}")
+    listing = f"names or globs, by default the headline jobs, of: {', '.join(jobs)}"
+    parser.add_argument("jobs", nargs="*", default=HEADLINE.split(), help=listing)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", default="", help="run just the contenders that start with this")
     options = parser.parse_args()

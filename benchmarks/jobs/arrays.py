@@ -52,6 +52,13 @@ def tf_batched_by_hand(arrays):
     return scaled.prefetch(tf.data.AUTOTUNE)
 
 
+def sketch(arrays):
+    order = np.random.default_rng(0).permutation(COUNT)
+    for start in range(0, COUNT, 128):
+        picked = (array[order[start : start + 128]] for array in arrays)
+        yield tuple(map(np.array, zip(*map(normalize, *picked), strict=True)))
+
+
 JOBS = [
     Job(
         "arrays",
@@ -69,6 +76,7 @@ JOBS = [
             "headrace, no rewrites": lambda arrays: headrace(arrays, rewrites=False),
             "DataLoader, no workers": lambda arrays: data_loader(arrays, 0),
             "DataLoader, 2 workers": lambda arrays: data_loader(arrays, 2),
+            "sketch": sketch,
         },
         target=1.3,
         shuffled=True,
