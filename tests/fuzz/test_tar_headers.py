@@ -51,7 +51,9 @@ def samples_of(data):
     ):
         for info in tar:
             parts = re.fullmatch(r"(?s)(?!__[^/]*__(?:/|\Z))((?:.*/)?[^./]+)\.([^/]*)", info.name)
-            if info.isreg() and parts:
+            # GNU tar takes such a file for a folder. `tarfile` strips the slash.
+            is_folder = info.pax_headers.get("path", "").endswith("/")
+            if info.isreg() and parts and not is_folder:
                 members.append((parts[1], parts[2].lower(), tar.extractfile(info).read()))
         whole = True
     samples = []

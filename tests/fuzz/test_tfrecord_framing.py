@@ -58,7 +58,8 @@ def trial(rng):
         path.write_bytes(fuzzing.mutate(rng, path.read_bytes()))
         found = read(dataset)
         assert set(found) <= {*records, DAMAGE}
-        assert DAMAGE in found or found == records or not path.read_bytes().strip(b"\0")
+        whole = found in (records, 2 * records)  # An edit may have copied the entire stream.
+        assert DAMAGE in found or whole or not path.read_bytes().strip(b"\0")
     elif framed:
         assert read(dataset[::-1]) == expected[::-1]
     else:
