@@ -92,7 +92,9 @@ def main(minutes: float, folder: Path) -> None:
             if len(peaks) == _REPORTS:
                 break
     early, late = np.max(peaks[1:4], axis=0), np.max(peaks[-3:], axis=0)
-    if any(late > 1.05 * early + [0, 4, 4]):
+    # The tuner tries more threads now and then, so only their lowest peak shows a leak.
+    late[1] = np.min(peaks[-3:], axis=0)[1]
+    if any(late > 1.05 * early):
         raise SystemExit(f"The peaks grew from {early} to {late}.")
 
 
