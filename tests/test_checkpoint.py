@@ -7,7 +7,7 @@ import pytest
 
 import headrace as hr
 
-from support import Spy, fail_at, ints, outcomes, results, write_records
+from support import Spy, eventually, fail_at, ints, outcomes, results, write_records
 
 
 def state_after(dataset, count, **options):
@@ -67,9 +67,10 @@ def test_a_run_that_reached_its_take_can_be_extended():
 
 
 def test_the_final_batch_size_may_change_on_a_random_access_plan():
-    base = hr.Dataset.range(20)
-    second = resumed(base.batch(5).prefetch(), state_after(base.batch(3), 2))
+    base = hr.Dataset.range(20).map(spy := Spy())
+    second = resumed(base.batch(5).prefetch(3), state_after(base.batch(3), 2))
     assert next(second).tolist() == [6, 7, 8, 9, 10]
+    eventually(lambda: 19 in spy.calls)  # Batches of 5 are waiting.
     assert ints(resumed(base.batch(7), second.state_dict())) == [[*range(11, 18)], [18, 19]]
     assert ints(resumed(base.batch(4), state_after(base.batch(8), 3))) == []
     stream = base.filter(lambda _: True)

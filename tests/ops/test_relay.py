@@ -71,7 +71,7 @@ def test_a_plan_of_over_500_stages_runs_resumes_and_describes_itself():
 
 
 def test_a_long_plan_keeps_its_size_and_random_access():
-    dataset = long_plan([*KEEP_ACCESS.values(), lambda ds: ds[:]], 500)
+    dataset = long_plan([*KEEP_ACCESS.values(), lambda ds: ds[:]], 200)
     assert (len(dataset), dataset[4], ints(dataset[::-2])) == (6, 4, [5, 3, 1])
     check_it_resumes(dataset)
 

@@ -103,12 +103,19 @@ class Batch(Stacking):
         return {"batch_size": self.batch_size} if self.random_access else {}
 
     def adjust(self, state: State, saved: Mapping[str, int]) -> State:
-        if "cursor" in state:
+        old = state.get("cursor", {"input": {}, "_shift": 0})
+        if old["_shift"] is None or "cursor" in old["input"]:
             return state
         size: Any = self.input.size
-        consumed = min(state["position"] * saved["batch_size"], size)
-        cursor = {"input": {"position": consumed}, "_unfinished": EMPTY, "_aligned": False}
-        return {"position": -(-consumed // self.batch_size), "pending": EMPTY, "cursor": cursor}
+        consumed = min(state["position"] * saved["batch_size"] + old["_shift"], size)
+        position = -(-consumed // self.batch_size)
+        cursor = {
+            "input": {"position": consumed},
+            "_unfinished": EMPTY,
+            "_aligned": False,
+            "_shift": consumed - position * self.batch_size,
+        }
+        return {"position": position, "pending": EMPTY, "cursor": cursor}
 
     def open(self, context: Context) -> "BatchCursor":
         return BatchCursor(self, context)
@@ -163,8 +170,9 @@ class StackingCursor(UnaryCursor[_S]):
 
 
 class BatchCursor(StackingCursor[Batch]):
-    saved: ClassVar[tuple[str, ...]] = ("input", "_unfinished", "_aligned")
+    saved: ClassVar[tuple[str, ...]] = ("input", "_unfinished", "_aligned", "_shift")
     _unfinished = EMPTY  # Good elements that came before a failure.
+    _shift: int | None = 0  # Batch i starts at i * size + shift, until there is a failure.
 
     def pull(self, count: int) -> Chunk:
         size = self._size
@@ -175,7 +183,7 @@ class BatchCursor(StackingCursor[Batch]):
         start = self.input.position
         chunk = self.input.fill(wanted)
         if chunk.failures:
-            self._aligned = False
+            self._aligned, self._shift = False, None
         elif chunk.length == wanted == size and not self._unfinished.length:
             return self._collate(chunk, start)  # The usual case, which needs none of the rest.
         results: list[Chunk] = []
