@@ -129,3 +129,26 @@ def test_keeping_10_000_batches_holds_only_their_own_memory():
     growth, descriptors = map(int, run_python(code).split())
     assert descriptors == 0
     assert growth < 64 << 20  # The rows that they were cut from are 320 MiB.
+
+
+def test_ctrl_c_also_stops_the_functions_on_other_threads():
+    code = """
+        import os, signal, time, headrace as hr
+        from support import eventually
+        inside = set()
+        def endless(x):
+            inside.add(x)
+            try:
+                if x == 3:
+                    os.kill(os.getpid(), signal.SIGINT)
+                while True:
+                    time.sleep(0.01)
+            finally:
+                inside.remove(x)
+        try:
+            list(hr.Dataset.range(9).map(endless, 4))
+        except KeyboardInterrupt:
+            eventually(lambda: not inside)
+            print(len(list(hr.Dataset.range(9).map(abs, 4))))
+    """
+    assert run_python(code) == "9\n"

@@ -1,14 +1,17 @@
 """Runs a stage ahead of its consumer. Prefetching and every parallel stage are built on this."""
 
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from threading import get_ident
 from time import perf_counter, thread_time
 
 from headrace.core.chunks import EMPTY, Chunk
 from headrace.core.errors import Cancelled
 from headrace.core.stage import Context, Stage
 from headrace.runtime.team import Team
+from headrace.runtime.threads import interrupt
 
 Work = Callable[[Chunk, int], Chunk]
 """Gives one result for each element of a chunk, which starts at the given position."""
@@ -47,7 +50,7 @@ class ReadAhead:
         self._ordered = ordered
         self._pieces: deque[_Piece] = deque()
         self._held = 0  # Elements in progress or ready.
-        self._steps = 0  # Steps that a thread has begun and not ended.
+        self._stepping: set[int] = set()  # The threads that have begun a step and not ended it.
         self._pulling = False  # A step is queued or pulling.
         self._pauses = 0
         self._ended = False
@@ -101,7 +104,7 @@ class ReadAhead:
             self._pauses += 1
         try:
             with self._crew.lock:
-                self._crew.wait(lambda: not self._steps or self._cancelled)
+                self._crew.wait(lambda: not self._stepping or self._cancelled)
                 if self._cancelled:
                     raise Cancelled
                 results = [self._result(piece) for piece in self._pieces]
@@ -119,9 +122,20 @@ class ReadAhead:
 
     def close(self, deadline: float) -> None:
         with self._crew.lock:
-            self._crew.wait(lambda: not self._steps, deadline)
+            self._crew.wait(lambda: not self._stepping, deadline)
+            if self._stepping and isinstance(sys.exception(), KeyboardInterrupt):
+                self._pass_on_interrupt()
             self._pieces.clear()
             self._work = None  # It refers back to the cursor that owns this.
+
+    def _pass_on_interrupt(self) -> None:
+        """Ctrl-C reaches only the main thread, which functions that run on would starve of the GIL.
+
+        A thread that waits for a worker process is left alone: killing the worker frees it.
+        """
+        if not any(meter.in_processes for meter in self._meter.upstream()):
+            for thread in self._stepping:
+                interrupt(thread)
 
     def _first_ready(self) -> _Piece | None:
         for piece in self._pieces:
@@ -191,7 +205,7 @@ class ReadAhead:
                 self._pulling = False
                 self._crew.notify()
                 return
-            self._steps += 1
+            self._stepping.add(get_ident())
             began = None if work else team.begin_piece()
         piece, position, chunk = _Piece(), self._source.position, EMPTY
         start, cpu_start = perf_counter(), thread_time()
@@ -216,7 +230,7 @@ class ReadAhead:
             self._ended |= not chunk.length or piece.crash is not None
             if not work or began is None:
                 self._enqueue(piece, chunk.length)
-            self._steps -= 1
+            self._stepping.remove(get_ident())
             self._advance()
             self._crew.notify()
 

@@ -4,15 +4,17 @@ A thread belongs to no iterator. It runs jobs that never wait for room in a buff
 pipeline holds no thread, and it ends by itself after a spell without work.
 """
 
+import ctypes
 import os
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Generic, TypeVar
 
-from headrace.core.errors import FailedPreconditionError
+from headrace.core.errors import Cancelled, FailedPreconditionError
 
 IDLE_SECONDS = 1.0
 
@@ -57,6 +59,11 @@ def _serve(inbox: SimpleQueue[_Job]) -> None:
                 job = inbox.get()
         job()
         del job
+
+
+def interrupt(thread: int) -> None:
+    """Raises `Cancelled` in a thread, as soon as it runs Python code."""
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(Cancelled))
 
 
 def _refuse_if_forked(owner: int) -> None:
@@ -111,7 +118,8 @@ class Crew:
                     return
                 job = self._jobs.popleft()
                 self._hire()  # The crew may have grown.
-            job()
+            with suppress(Cancelled):  # From `interrupt`, if the job was just ending.
+                job()
 
     def _hire(self) -> None:
         if not self._jobs or self._running >= self.size:
