@@ -44,6 +44,10 @@ def trial(rng):
                 iterator.load_state_dict(state | {rng.choice(list(state)): rng.choice(odd)})
         except hr.Error:
             sealed = False
+        except KeyError as error:  # A pipeline's own function, called again for another element.
+            if not sealed or "In stage map" not in str(getattr(error, "__notes__", "")):
+                raise
+            sealed = False
         if not sealed:
             assert outcomes(iterator) == rest
             return

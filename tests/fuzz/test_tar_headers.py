@@ -44,20 +44,24 @@ class Info(tarfile.TarInfo):
 
 def samples_of(data):
     """WebDataset's samples, with None for a repeated member, and whether `tarfile` read it all."""
-    members, whole = [], False
+    members, whole, end, archives = [], False, 0, 0
     with (
         suppress(tarfile.TarError, ValueError, OverflowError, MemoryError),
         tarfile.open(None, "r:", io.BytesIO(data), ignore_zeros=True, tarinfo=Info) as tar,
     ):
         for info in tar:
+            archives += info.offset != end  # Zeros end an archive, and no sample spans two.
+            end = tar.offset
             parts = re.fullmatch(r"(?s)(?!__[^/]*__(?:/|\Z))((?:.*/)?[^./]+)\.([^/]*)", info.name)
             # GNU tar takes such a file for a folder. `tarfile` strips the slash.
             is_folder = info.pax_headers.get("path", "").endswith("/")
             if info.isreg() and parts and not is_folder:
-                members.append((parts[1], parts[2].lower(), tar.extractfile(info).read()))
+                members.append(
+                    ((archives, parts[1]), parts[2].lower(), tar.extractfile(info).read())
+                )
         whole = True
     samples = []
-    for key, group in groupby(members, lambda member: member[0]):
+    for (_, key), group in groupby(members, lambda member: member[0]):
         pairs = [("__key__", key), *(member[1:] for member in group)]
         samples.append(dict(pairs) if len(dict(pairs)) == len(pairs) else None)
     return samples, whole
