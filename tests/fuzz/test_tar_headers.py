@@ -50,7 +50,7 @@ def samples_of(data):
         tarfile.open(None, "r:", io.BytesIO(data), ignore_zeros=True, tarinfo=Info) as tar,
     ):
         for info in tar:
-            archives += info.offset != end  # Zeros end an archive, and no sample spans two.
+            archives += not any(data[end : end + 512])  # Zeros end one, and no sample spans two.
             end = tar.offset
             parts = re.fullmatch(r"(?s)(?!__[^/]*__(?:/|\Z))((?:.*/)?[^./]+)\.([^/]*)", info.name)
             # GNU tar takes such a file for a folder. `tarfile` strips the slash.
