@@ -113,5 +113,5 @@ def run_python(code, *args, **environment):
         text=True,
         timeout=150,
     )
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout

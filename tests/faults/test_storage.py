@@ -107,7 +107,7 @@ def test_a_full_disk_leaves_the_old_and_stops_no_pass(tmp_path, kind):
     before = sorted(os.listdir(root))
     size = max(os.path.getsize(f"{at}/{name}") for at, _, names in os.walk(root) for name in names)
     for room in 0, size // 2, size - 5:
-        resource.setrlimit(resource.RLIMIT_FSIZE, (room, -1))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
         try:
             print("gave", writer(root, 2))
         except OSError as error:

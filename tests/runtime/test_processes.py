@@ -201,7 +201,7 @@ def test_tensors_cross():
 @pytest.mark.parametrize("shared", [True, False])
 def test_large_arrays_cross_with_and_without_shared_memory(shared, monkeypatch):
     if not shared:
-        monkeypatch.delattr(os, "memfd_create")
+        monkeypatch.setattr("headrace.runtime.processes.blocks.Block.new", lambda: None)
     large = hr.Dataset.range(12).map(lambda x: np.full(300_000, x))
     with iter(on_processes(large, lambda x: (x + 1, x.tobytes()))) as iterator:
         found = list(iterator)

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 Bytes = NDArray[np.uint8]
 
 _ALIGNMENT = 64
+_CLOSE_ON_EXEC = 1
 _HUGE_PAGE = 2 * 1024 * 1024
 _MAP_FIXED, _MADV_POPULATE_READ, _MADV_COLLAPSE = 0x10, 22, 25  # Linux's, which `mmap` lacks.
 
@@ -84,10 +85,9 @@ class Block:
 
     @classmethod
     def new(cls) -> Self | None:
-        try:
-            return cls(os.memfd_create("headrace"))
-        except (AttributeError, OSError):
-            return None
+        create = getattr(_libc(), "memfd_create", None)  # Conda's `os` lacks it.
+        descriptor = create(b"headrace", _CLOSE_ON_EXEC) if create else -1
+        return cls(descriptor) if descriptor >= 0 else None
 
     def empty(self, shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
         """An array that the next `write` will not have to copy."""
