@@ -1,6 +1,7 @@
 """Gives docstring examples the names that they take for granted, and adds `--no-skips`."""
 
 import re
+import signal
 
 import numpy as np
 import pytest
@@ -22,6 +23,11 @@ def _own_cache_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HEADRACE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+def pytest_configure():
+    # A shell starts background jobs with Ctrl-C ignored, which the tests' programs would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
