@@ -7,8 +7,8 @@ from statistics import geometric_mean
 from benchmarks.job import Job, all_jobs
 from benchmarks.race import Arena
 
-HEADLINE = """clicks scalars one-by-one reduce arrays tokens csv photos python latency pack tar lines
-parquet json-lines disk-cache indexable-floats-0"""
+HEADLINE = """clicks scalars one-by-one reduce arrays tokens csv photos python latency pack tar
+lines parquet json-lines disk-cache indexable-floats-0"""
 
 
 def report(job: Job, rates: dict[str, float]) -> float | None:
