@@ -78,10 +78,10 @@ def dtype_of(kind: pa.DataType) -> np.dtype[Any] | None:
         return np.dtype(f"timedelta64[{kind.unit}]")
     if types.is_date(kind):
         return np.dtype("datetime64[D]" if types.is_date32(kind) else "datetime64[ms]")
-    if types.is_boolean(kind) or types.is_integer(kind) or types.is_floating(kind):
-        scalar: type[np.generic] = kind.to_pandas_dtype()
-        return np.dtype(scalar)
-    return None
+    # Not `to_pandas_dtype`, which in some releases of PyArrow needs pandas.
+    if types.is_floating(kind):
+        return np.dtype(f"float{kind.bit_width}")
+    return np.dtype(str(kind)) if types.is_boolean(kind) or types.is_integer(kind) else None
 
 
 def _spec(kind: pa.DataType) -> Any:
@@ -135,9 +135,10 @@ def _objects(column: pa.Array) -> Any:
 
 def _numbers(column: pa.Array, dtype: np.dtype[Any]) -> NDArray[Any]:
     """A null is NaN among floats, and otherwise zero."""
+    if column.null_count and dtype.kind == "f":
+        return np.array(column.to_numpy(zero_copy_only=False))
     if column.null_count:
-        missing = dtype.type("nan") if dtype.kind == "f" else False if dtype.kind == "b" else 0
-        column = column.fill_null(pa.scalar(missing, column.type))
+        column = column.fill_null(pa.scalar(False if dtype.kind == "b" else 0, column.type))
     if len(column) and dtype.itemsize * 8 == column.type.bit_width:
         # Unlike `to_numpy`, this view can be written to, which spares each batch a copy.
         start = column.offset * dtype.itemsize

@@ -64,7 +64,7 @@ def require_columns(wanted: Iterable[Any], present: Collection[str], where: str)
 
 @cache
 def integer_range(kind: pa.DataType) -> range:
-    limits = np.iinfo(kind.to_pandas_dtype())
+    limits = np.iinfo(str(kind))
     return range(limits.min, limits.max + 1)
 
 
