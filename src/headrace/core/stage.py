@@ -189,7 +189,7 @@ class Stage(Saveable):
 
     def last_origin(self, record: bytes | None) -> str | None:
         """As `Chunk.origin`, for the element that `next` has just returned."""
-        if self.cursor.steps and self._held_until < self.position:
+        if self._held_until < self.position:
             return self.cursor.last_origin(record)
         index = self._held.length - (self._held_until - self.position) - 1
         return self._held.origin(index, record) if 0 <= index < self._held.length else None

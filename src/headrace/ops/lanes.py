@@ -47,10 +47,26 @@ class _Buffered(Calling, OneToOne):
 
     team: Team
 
-    def open(self, context: Context) -> BackgroundCursor["_Buffered"]:
-        cursor = BackgroundCursor(self, context)
-        cursor.ahead = ReadAhead(context, cursor.input, self.team)
-        return cursor
+    def open(self, context: Context) -> "_BufferedCursor":
+        return _BufferedCursor(self, context)
+
+
+class _BufferedCursor(BackgroundCursor[_Buffered]):
+    ahead: ReadAhead
+
+    def __init__(self, node: _Buffered, context: Context) -> None:
+        super().__init__(node, context)
+        self.ahead = ReadAhead(context, self.input, node.team)
+
+    @property
+    def steps(self) -> bool:  # type: ignore[override]
+        return self.ahead.has_no_workers()
+
+    def step(self) -> Any:
+        return self.ahead.next_here()
+
+    def last_origin(self, record: bytes | None) -> str | None:
+        return self.input.last_origin(record)
 
 
 class LaneOpener:

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from threading import get_ident
 from time import perf_counter, thread_time
+from typing import Any
 
-from headrace.core.chunks import EMPTY, Chunk
+from headrace.core.chunks import EMPTY, END, Chunk
 from headrace.core.errors import Cancelled
 from headrace.core.stage import Context, Stage
 from headrace.runtime.team import Team
@@ -73,6 +74,20 @@ class ReadAhead:
         return (
             perf_counter() < self._team.unmeasured_until and not self._pulling and not self._pieces
         )
+
+    def has_no_workers(self) -> bool:
+        return not (self._pace.workers or self._pulling or self._pieces)
+
+    def next_here(self) -> Any:
+        """`Stage.next`, while there are no workers. A chunk's cost would hide that it is cheap."""
+        if self.stands_aside():
+            return self._source.next()
+        with self._crew.lock:
+            began = self._team.begin_piece()
+        element = self._source.next()
+        with self._crew.lock:
+            self._team.end_piece(int(element is not END), began)
+        return element
 
     def pull(self, count: int) -> Chunk:
         if self.stands_aside():
