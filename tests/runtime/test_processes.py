@@ -1,6 +1,7 @@
 import collections
 import copy
 import functools
+import gc
 import importlib
 import linecache
 import os
@@ -202,11 +203,13 @@ def test_tensors_cross():
 def test_large_arrays_cross_with_and_without_shared_memory(shared, monkeypatch):
     if not shared:
         monkeypatch.setattr("headrace.runtime.processes.blocks.Block.new", lambda: None)
+    gc.collect()
+    before = shared_bytes()  # Earlier tests in this process may still hold batches.
     large = hr.Dataset.range(12).map(lambda x: np.full(300_000, x))
     with iter(on_processes(large, lambda x: (x + 1, x.tobytes()))) as iterator:
         found = list(iterator)
-        assert bool(shared_bytes()) == shared
-    assert not shared_bytes()
+        assert (shared_bytes() > before) == shared
+    assert shared_bytes() <= before
     for index, (array, raw) in enumerate(found):
         assert (array == index + 1).all()
         assert raw == (array - 1).tobytes()
