@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import pickle
 import re
 import select
@@ -10,11 +11,11 @@ import socket
 import socketserver
 import subprocess
 import threading
-import time
 import traceback
 from base64 import b64encode
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import islice
 from urllib.parse import urlsplit
 from zlib import crc32
 
@@ -29,7 +30,7 @@ from headrace.readers.records import FixedLengthRecordDataset, TextLineDataset
 
 from support import eventually, results, run_python
 
-pytest.importorskip("aiohttp")
+aiohttp = pytest.importorskip("aiohttp")
 
 LINES = [f"{n:099}" for n in range(60_000)]
 TEXT = "".join(f"{line}\n" for line in LINES).encode()
@@ -51,7 +52,7 @@ class Handler(BaseHTTPRequestHandler):
         if status == 206:
             headers["Content-Range"] = f"bytes {start}-{start + len(body) - 1}/{len(data)}"
         # What `mishap` gives is a status to answer with, or a slice of the body to drop after.
-        mishap = server.mishap(start)
+        mishap = 403 if server.expired in self.path else server.mishap(start)
         self.send_response(mishap if isinstance(mishap, int) else status)
         headers |= {"Content-Length": len(body)} if server.sized else {"Connection": "close"}
         for key, value in headers.items():
@@ -59,7 +60,7 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body[mishap] if isinstance(mishap, slice) else body)
         if isinstance(mishap, slice):
-            time.sleep(0.01)  # So that the data is not lost together with the connection.
+            server.before_drop(start)
             self.close_connection = True
 
     def log_message(self, *_):
@@ -69,12 +70,13 @@ class Handler(BaseHTTPRequestHandler):
 class Server(ThreadingHTTPServer):
     request_queue_size = 128
     ranged = sized = True
+    expired = "the signature that it refuses"
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.files = {"/a.txt": TEXT, "/b.txt": b"b\nc\n", "/empty": b""}
         self.requests = []
-        self.mishap = lambda start: None
+        self.mishap = self.before_drop = lambda start: None
         self.url = f"http://127.0.0.1:{self.server_port}"
 
     def handle_error(self, *_):
@@ -159,6 +161,15 @@ def test_a_dropped_connection_resumes_at_its_offset(server, monkeypatch):
     server.files["/a.txt"] = TEXT[:20_000]
     dataset = TextLineDataset(f"{server.url}/a.txt")
     server.requests.clear()
+    received, read = [], aiohttp.StreamReader.read
+
+    async def note(*arguments):
+        received.append(await read(*arguments))
+        return received[-1]
+
+    # aiohttp discards what was not yet taken from it when the connection drops.
+    monkeypatch.setattr(aiohttp.StreamReader, "read", note)
+    server.before_drop = lambda start: eventually(lambda: sum(map(len, received)) > start)
     server.mishap = lambda start: slice(1000)
     assert list(dataset) == LINES[:200]
     assert sorted({start for _, start, _ in server.requests}) == list(range(0, 20_000, 1000))
@@ -167,8 +178,8 @@ def test_a_dropped_connection_resumes_at_its_offset(server, monkeypatch):
 @pytest.mark.parametrize("ranged", [True, False])
 def test_passing_failures_are_unseen(server, ranged):
     server.ranged = ranged
-    mishaps = [503, slice(0), None, 429, slice(300_000), 500, None, slice(1_000_000)]
-    server.mishap = lambda start: mishaps.pop(0) if mishaps else None
+    mishaps = iter([503, slice(0), None, 429, slice(300_000), 500, None, slice(1_000_000)])
+    server.mishap = lambda start: next(mishaps, None)
     assert list(TextLineDataset(f"{server.url}/a.txt")) == LINES
 
 
@@ -228,8 +239,8 @@ def test_a_stalled_connection_is_given_up_and_resumed(server, monkeypatch):
 def test_a_drop_is_not_the_end_of_a_file_whose_length_is_not_stated(server, request_number):
     server.ranged = server.sized = False
     dataset = TextLineDataset(f"{server.url}/a.txt")
-    mishaps = [None] * request_number + [slice(100_000)]
-    server.mishap = lambda start: mishaps.pop(0) if mishaps else None
+    mishaps = iter([None] * request_number + [slice(100_000)])
+    server.mishap = lambda start: next(mishaps, None)
     assert list(dataset) == LINES
 
 
@@ -274,10 +285,11 @@ def test_credentials_reach_the_server_and_nothing_else(server, tmp_path, capsys)
     iterator.close()
 
     renewed = iter(pipeline("renewed"))
-    server.requests.clear()
+    server.expired = "s1gn4ture"
     renewed.load_state_dict(state)
     assert results(renewed, 20) == expected
-    assert all("renewed" in path for path, _, _ in server.requests)
+    renewed.close()
+    del server.expired
 
     url = secret_url(server, "/b.txt")
     records, lines = hr.TFRecordDataset(url), TextLineDataset(url)
@@ -319,10 +331,9 @@ def test_urls_that_a_function_makes_are_made_again_on_a_restore(server, parallel
         results(first, 5)
         state, expected = first.state_dict(), list(first)
         assert not [secret for secret in SECRETS if secret in repr(state)]
-        server.requests.clear()
+        server.expired = "s1gn4ture"
         second.load_state_dict(state)
         assert list(second) == expected
-    assert all("renewed" in path for path, _, _ in server.requests)
 
 
 def test_urls_that_differ_only_in_their_query_stay_apart_in_another_process(server, tmp_path):
@@ -352,12 +363,64 @@ def test_what_a_url_shows(url, shown):
     assert files.as_name(url) == shown
 
 
-def free_ports(count):
-    with ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [each.getsockname()[1] for each in sockets]
+class Bucket(Handler):
+    """Enough of S3 to read an object. Like SeaweedFS, it tests `If-Match` before existence."""
+
+    def do_HEAD(self):
+        data = self.server.files.get(self.path)
+        self.send_response(404 if data is None else 200)
+        self.send_header("ETag", str(crc32(data or b"")))
+        self.send_header("Content-Length", len(data or b""))
+        self.end_headers()
+
+    def do_GET(self):
+        tag = str(crc32(self.server.files.get(self.path, b"")))
+        if self.headers.get("If-Match", tag) == tag:
+            return super().do_GET()
+        body = b"<Error><Code>PreconditionFailed</Code><Message>pre-conditions</Message></Error>"
+        self.send_response(412)
+        self.send_header("Content-Length", len(body))
+        self.end_headers()
+        self.wfile.write(body)
+
+
+@pytest.fixture
+def bucket(server, monkeypatch):
+    """A server that has `s3://data/a`."""
+    pytest.importorskip("s3fs")
+    server.RequestHandlerClass, server.files = Bucket, {"/data/a": TEXT}
+    settings = {"endpoint_url": server.url, "key": "tester", "secret": "hunter2"}
+    settings["config_kwargs"] = {"retries": {"total_max_attempts": 1}}
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setitem(fsspec.config.conf, "s3", settings)
+    return server
+
+
+@pytest.mark.parametrize(
+    ("files_after", "kind"), [({}, hr.NotFoundError), ({"/data/a": b"a"}, hr.DataLossError)]
+)
+def test_a_failed_precondition_is_told_apart_by_what_is_there_now(bucket, files_after, kind):
+    with files.open_file("s3://data/a") as file:
+        file.read(10)
+        bucket.files = files_after
+        file.seek(1_000_000)
+        with pytest.raises(kind) as caught:
+            file.read(10)  # One request, so it is the one that names the old ETag.
+    assert caught.value.__context__ is None
+
+
+def test_a_busy_store_is_asked_again(bucket):
+    mishaps = iter([503, None, 503, 409])
+    bucket.mishap = lambda start: next(mishaps, None)
+    assert list(TextLineDataset("s3://data/a")) == LINES
+
+
+def free_ports():
+    """Below those that the system hands out, which another process might get meanwhile."""
+    for port in range(20_000 + os.getpid() % 700 * 16, 32_768):
+        with suppress(OSError):
+            socket.create_server(("127.0.0.1", port)).close()
+            yield port
 
 
 @pytest.fixture(scope="module")
@@ -372,7 +435,7 @@ def s3(tmp_path_factory):
         for part in ("s3", "master", "volume", "filer")
         for kind in ("", ".grpc")
     ]
-    ports = dict(zip(options, free_ports(len(options)), strict=True))
+    ports = dict(zip(options, islice(free_ports(), len(options)), strict=True))
     command = [weed, "server", "-s3", f"-dir={folder}", "-master.volumeSizeLimitMB=64"]
     command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]
     command += ["-s3.port.iceberg=0", "-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock"]
@@ -387,12 +450,13 @@ def s3(tmp_path_factory):
         def ready():
             assert process.poll() is None, (folder / "log").read_text()
             with suppress(OSError), socket.create_connection(("127.0.0.1", ports["s3.port"])):
+                system.makedirs("data", exist_ok=True)
+                system.pipe("data/ready", b"1")  # The port opens before there is room for data.
                 return True
 
         try:
-            eventually(ready, 60)
             system = fsspec.filesystem("s3")
-            system.mkdir("data")
+            eventually(ready, 120)
             yield system
         finally:
             process.kill()  # It sometimes ignores a request to end.

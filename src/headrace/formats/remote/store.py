@@ -4,7 +4,6 @@ import os
 import threading
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
-from errno import EBUSY
 from typing import Any
 
 from headrace.core.errors import Error, InvalidArgumentError, NotFoundError
@@ -47,8 +46,6 @@ def translated(error: Exception, name: str) -> Exception | None:
         return error
     if isinstance(error, FileNotFoundError):
         return NotFoundError(f"{name} does not exist.")
-    if isinstance(error, OSError) and error.errno == EBUSY:  # How s3fs reports another ETag.
-        return changed(name)
     message = f"Cannot reach {name}: {scrubbed(error, name)}."
     if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
         return AccessError(message)
@@ -133,13 +130,23 @@ class Store:
                 handle = self._handles.pop()
             except IndexError:
                 handle = self._open()
-            handle.seek(start)
-            data = handle.read(max(min(stop, self.size or 0) - start, 0))
+            data = self._read(handle, start, max(min(stop, self.size or 0) - start, 0))
         self._handles.append(handle)
         if self._closed.is_set():
             self.close()
         if data:
             yield data
+
+    def _read(self, handle: Any, start: int, count: int) -> Any:
+        try:
+            handle.seek(start)
+            return handle.read(count)
+        except OSError as error:
+            failure = error
+        # A store may fail alike for a file that has changed, for one that is gone, and when it is
+        # busy. Opening the file again raises in the first two cases, and tells them apart.
+        self._handles.append(self._open())
+        raise failure
 
     def _open(self) -> Any:
         system = self._system
