@@ -3,10 +3,13 @@
 import hashlib
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -37,14 +40,25 @@ def inline(function: _F) -> _F:
     return cast(_F, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
+class _Cache(FunctionCache):
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Numba would first import all that it can compile, which takes longer than its own import.
+
+        Code that is compiled already needs only the symbols of its runtime.
+        """
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+
 def _cached(function: _F, options: dict[str, Any]) -> _F:
     # Numba renews its cache only when the kernel's own file changes, but helpers and constants
     # from other files are compiled in too. It names the cache after the function.
     function.__qualname__ += f"_{_digest_of_sources(function)}"
-    try:
-        return cast(_F, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # No folder is writable, so each process compiles for itself.
-        return cast(_F, numba.njit(**options)(function))
+    compiled = numba.njit(**options)(function)
+    with suppress(RuntimeError):  # No folder is writable, so each process compiles for itself.
+        compiled._cache = _Cache(function)
+    return cast(_F, compiled)
 
 
 def _digest_of_sources(function: Callable[..., Any]) -> str:
