@@ -122,9 +122,6 @@ def test_a_full_disk_leaves_the_old_and_stops_no_pass(tmp_path, kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_processes_that_write_and_read_at_once_all_succeed(tmp_path, kind):
     code = """
-    import logging
-    # A process warns if another has just removed the cache that it was about to open.
-    logging.getLogger("headrace").addFilter(lambda record: "filled anew" not in record.msg)
     start, signal = os.pipe()
     for number in 1, 2, 2:
         if not os.fork():

@@ -190,10 +190,26 @@ def test_damage_is_reported_and_then_mended(tmp_path, caplog):
         file.write(b"?")
     assert ints(cached) == [hr.DataLossError]
     assert list(cached) == list(cached)
-    archive.unlink()
+    archive.write_bytes(b"?")
     assert _values(hr.Dataset.range(1).map(_stamped).cache(tmp_path)) == [0]
     assert "filled anew" in caplog.text
-    assert archive.exists()
+    assert len(archive.read_bytes()) > 1
+
+
+@pytest.mark.parametrize("others", [[], [".DS_Store"]])
+def test_a_folder_that_has_lost_its_archive_is_filled_without_a_word(tmp_path, caplog, others):
+    """That is how a process finds a cache which another is in the midst of removing."""
+
+    def cached():
+        return list(hr.Dataset.range(1).map(_stamped).cache(tmp_path))
+
+    first = cached()
+    (archive,) = tmp_path.glob("*/*.headrace")
+    archive.unlink()
+    for name in others:
+        archive.with_name(name).touch()
+    assert first != cached() == cached()
+    assert not caplog.text
 
 
 def test_removing_the_folder_clears_it(tmp_path):

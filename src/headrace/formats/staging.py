@@ -39,16 +39,19 @@ class Staging:
         if _acquire(lock):  # It gets its name only now, so that no sweep finds it free.
             os.rename(root / "claim", root / _LOCK)
 
-    def publish(self, target: Path) -> bool:
-        """Makes the folder `target` in one step, unless another writer has been quicker."""
-        for path in *self.folder.iterdir(), self.folder:
+    def publish(self, target: Path, name: str) -> bool:
+        """Puts the one file into `target` in one step, unless another writer has been quicker."""
+        for path in self.folder / name, self.folder:
             sync(path)
         try:
             os.rename(self.folder, target)
         except OSError as error:
-            if error.errno in (errno.EEXIST, errno.ENOTEMPTY):
+            if error.errno not in (errno.EEXIST, errno.ENOTEMPTY):
+                raise
+            try:  # The folder may hold only what someone else has put there.
+                os.link(self.folder / name, target / name)
+            except OSError:
                 return False
-            raise
         sync(target.parent)
         return True
 

@@ -151,11 +151,11 @@ class _DiskCacheCursor(CacheCursor[DiskCache]):
         if not (store.entry and store.checked_by and store.checked_by() is run):
             entry, filled = self._locate(), store.filled
             moved = store.entry and store.entry.path != entry.path
-            if moved or (filled and filled.contents and not entry.path.exists()):
+            if moved or (filled and filled.contents and not (entry.path / FILE_NAME).exists()):
                 store.filled = None
             store.entry, store.checked_by = entry, weakref.ref(run)
             _users[entry.path] = store
-        if not (store.filled and store.filled.contents) and store.entry.path.exists():
+        if not (store.filled and store.filled.contents):
             self._adopt(store.entry.path)
 
     def _adopt(self, path: Path) -> None:
@@ -163,7 +163,9 @@ class _DiskCacheCursor(CacheCursor[DiskCache]):
         store = self.node.store
         try:
             archive = Archive(str(path / FILE_NAME), self.node.allow_pickle)
-        except (DataLossError, FileNotFoundError) as error:
+        except FileNotFoundError:  # Never written, or just removed as stale by another process.
+            return
+        except DataLossError as error:
             _log.warning("Stage %s is filled anew: %s", self.node, error)
             _remove(path)
             return
@@ -230,7 +232,7 @@ class _DiskCacheCursor(CacheCursor[DiskCache]):
         path, store = self._entry.path, self.node.store
         writer.finish(origin=self._origin)
         writer.file.close()
-        if not writer.staging.publish(path):
+        if not writer.staging.publish(path, FILE_NAME):
             self._refresh()
             if store.entry == self._entry and store.filled == (self._origin, None):
                 self._adopt(writer.staging.folder)  # Its map outlasts its file.
