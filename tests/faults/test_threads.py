@@ -131,6 +131,22 @@ def test_keeping_10_000_batches_holds_only_their_own_memory():
     assert growth < 64 << 20  # The rows that they were cut from are 320 MiB.
 
 
+@pytest.mark.parametrize("source", ["numbers.map(grow)", "generated"])
+def test_results_that_suddenly_grow_come_at_most_1024_at_a_time(source):
+    code = f"""
+        import tracemalloc, numpy as np, headrace as hr
+        grow = lambda i: np.ones(1 if i < 20_000 else 2**14, np.uint8)
+        numbers = hr.Dataset.range(40_000)
+        generated = hr.Dataset.from_generator(lambda: map(grow, range(40_000)))
+        tracemalloc.start()
+        print({source}.reduce(0, lambda count, _: count + 1))
+        print(tracemalloc.get_traced_memory()[1] // 2**14)
+    """
+    count, held = map(int, run_python(code).split())
+    assert count == 40_000
+    assert held < 5 * 1024  # Two requests, each with its copy. Requests of 8,192 hold over 16,000.
+
+
 def test_ctrl_c_also_stops_the_functions_on_other_threads():
     code = """
         import os, signal, time, headrace as hr

@@ -15,9 +15,12 @@ REQUEST_BYTES = 2 * 1024 * 1024
 
 REQUEST_ELEMENTS = 8192
 
+_REQUEST_ROWS = 1024
+"""Separate objects gain nothing from longer requests, and the next may be of any size."""
+
 _WEIGHED_EXACTLY = 128
 _SAMPLE = 4
-
+_WORTH_WEIGHING_SECONDS = 0.01
 
 SLOW_CALL_SECONDS = 250e-6
 """Only where calls take this long is it worth asking the system how much of that was CPU time."""
@@ -118,11 +121,14 @@ class Meter:
 
     def note_slow_call(self, start: float, seconds: float, elements: int) -> None:
         self.watched_calls = _WATCHED_CALLS
+        if seconds > _WORTH_WEIGHING_SECONDS:  # Perhaps the elements have grown.
+            self.calls_until_weighing = 0
         self.recent_calls.append((get_ident(), start, seconds, elements))
 
     def weigh(self, chunk: Chunk) -> None:
         """Learns the size of elements: from all of the first, and then from samples."""
         count = chunk.length
+        most = _REQUEST_ROWS if isinstance(chunk.good, Rows) else REQUEST_ELEMENTS
         warm = self._weighed_elements >= _WEIGHED_EXACTLY or self._weighed_bytes > REQUEST_BYTES
         if warm and isinstance(chunk, Rows) and count > _SAMPLE:
             chunk = Rows(chunk.items[:: count // _SAMPLE])
@@ -131,7 +137,7 @@ class Meter:
         self._weighed_bytes += size
         self.element_bytes = max(size / chunk.length, self.element_bytes / 2)
         fitting = int(REQUEST_BYTES / max(self.element_bytes, 1))
-        wanted = max(1, min(fitting, REQUEST_ELEMENTS))
+        wanted = max(1, min(fitting, most))
         self.request_limit = min(wanted, 8 * max(self.request_limit, count))
         if warm and self.request_limit == wanted:
             self.calls_until_weighing = max(8, min(fitting // count, 512))

@@ -181,9 +181,13 @@ class ElementwiseCursor(BackgroundCursor[_E]):
         if team is None or len(positions) == 1:
             return self._gather_here(positions)
         start = perf_counter()
-        first, *others = np.array_split(positions, min(team.crew.size, len(positions)))
-        tasks = [Task(partial(self._gather_piece, team, share)) for share in others]
-        pieces = [self._gather_piece(team, first), *(task.result() for task in tasks)]
+        # Under the team's eye, so that the tuner learns from random access too.
+        first, *others = [
+            partial(team.run_here, partial(self._gather_here, share), len)
+            for share in np.array_split(positions, min(team.crew.size, len(positions)))
+        ]
+        tasks = list(map(Task, others))
+        pieces = [first(), *(task.result() for task in tasks)]
         team.pace.starved_seconds += perf_counter() - start
         return concat(pieces)
 
@@ -224,16 +228,6 @@ class ElementwiseCursor(BackgroundCursor[_E]):
             return self.ahead.pull(count)
         start = self.input.position
         return self._run_from(self.input.pull(count), start)
-
-    def _gather_piece(self, team: Team, positions: Positions) -> Chunk:
-        """Gathers under the team's eye, so that the tuner learns from random access too."""
-        with team.crew.lock:
-            start = team.begin_piece()
-        try:
-            return self._gather_here(positions)
-        finally:
-            with team.crew.lock:
-                team.end_piece(len(positions), start)
 
     def _gather_here(self, positions: Positions) -> Chunk:
         pieces: list[Any] = []

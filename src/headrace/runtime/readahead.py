@@ -4,6 +4,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from threading import get_ident
 from time import perf_counter, thread_time
 from typing import Any
@@ -69,25 +70,18 @@ class ReadAhead:
             self._advance()
             return self._can_deliver()
 
-    def stands_aside(self) -> bool:
-        """Whether the consumer may do the work itself, unmeasured, as suits a cheap function."""
-        return (
-            perf_counter() < self._team.unmeasured_until and not self._pulling and not self._pieces
-        )
-
     def has_no_workers(self) -> bool:
         return not (self._pace.workers or self._pulling or self._pieces)
+
+    def stands_aside(self) -> bool:
+        """Whether the consumer may do the work itself, unmeasured, as suits a cheap function."""
+        return perf_counter() < self._team.unmeasured_until and self.has_no_workers()
 
     def next_here(self) -> Any:
         """`Stage.next`, while there are no workers. A chunk's cost would hide that it is cheap."""
         if self.stands_aside():
             return self._source.next()
-        with self._crew.lock:
-            began = self._team.begin_piece()
-        element = self._source.next()
-        with self._crew.lock:
-            self._team.end_piece(int(element is not END), began)
-        return element
+        return self._team.run_here(self._source.next, lambda element: int(element is not END))
 
     def pull(self, count: int) -> Chunk:
         if self.stands_aside():
@@ -200,17 +194,10 @@ class ReadAhead:
 
     def _run_here(self, count: int) -> Chunk:
         """Works on the consumer's thread, which is what a pace without workers asks for."""
-        position = self._source.position
-        chunk = self._source.pull(count) if self._work else EMPTY
-        with self._crew.lock:
-            began = self._team.begin_piece()
         if self._work is None:
-            chunk = self._source.pull(count)
-        elif chunk.length:
-            chunk = self._work(chunk, position)
-        with self._crew.lock:
-            self._team.end_piece(chunk.length, began)
-        return chunk
+            return self._team.run_here(partial(self._source.pull, count), len)
+        position, chunk = self._source.position, self._source.pull(count)
+        return chunk and self._team.run_here(partial(self._work, chunk, position), len)
 
     def _step(self) -> None:
         lock, team, work = self._crew.lock, self._team, self._work

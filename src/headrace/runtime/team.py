@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from time import perf_counter, thread_time
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from headrace.core.arguments import AUTOTUNE
 from headrace.core.stage import Context
@@ -10,6 +10,8 @@ from headrace.runtime.pace import PIECE_SECONDS, Pace, Window
 from headrace.runtime.policy import CHEAP_SECONDS
 from headrace.runtime.threads import Crew
 from headrace.runtime.tuner import Piece
+
+_T = TypeVar("_T")
 
 
 class Start(NamedTuple):
@@ -34,6 +36,18 @@ class Team:
         self._active = 0
         self._busy_since = 0.0
         self._follow_pace()
+
+    def run_here(self, work: Callable[[], _T], count: Callable[[_T], int]) -> _T:
+        """Does and measures a piece on this thread. Unlike the others, it takes the lock itself."""
+        with self.crew.lock:
+            start = self.begin_piece()
+        done = 0
+        try:
+            done = count(result := work())
+            return result
+        finally:
+            with self.crew.lock:
+                self.end_piece(done, start)
 
     def begin_piece(self) -> Start:
         now = perf_counter()
