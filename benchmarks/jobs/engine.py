@@ -54,16 +54,20 @@ def sketch_scalars(count):
     return np.split(kept, range(1024, len(kept), 1024))
 
 
-def one_by_one(count):
+def one_by_one(count, rewrites=True):
     import headrace as hr
 
-    return hr.Dataset.range(count).map(_affine)
+    return hr.Dataset.range(count).with_options(hr.Options(rewrites=rewrites)).map(_affine)
 
 
 def tf_one_by_one(count):
     import tensorflow as tf
 
     return tf.data.Dataset.range(count).map(_affine)
+
+
+def grain_one_by_one(count):
+    return _grain_stream(_grain_range(count).map(_affine))
 
 
 def reduce(count):
@@ -102,10 +106,17 @@ JOBS = [
         "one-by-one",
         100_000,
         lambda: 100_000,
+        {"headrace": one_by_one, "tf.data": tf_one_by_one, "grain": grain_one_by_one},
+        target=2,
+    ),
+    Job(
+        "one-by-one-per-element",
+        100_000,
+        lambda: 100_000,
         {
-            "headrace": one_by_one,
+            "headrace, no rewrites": functools.partial(one_by_one, rewrites=False),
             "tf.data": tf_one_by_one,
-            "grain": lambda count: _grain_stream(_grain_range(count).map(_affine)),
+            "grain": grain_one_by_one,
         },
         target=2,
     ),

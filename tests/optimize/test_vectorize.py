@@ -247,6 +247,35 @@ def test_only_functions_that_capture_nothing_may_run_ahead(function, expected):
     assert (mapped.may_run_ahead(), after.may_run_ahead()) == (expected, expected)
 
 
+def test_a_loop_over_single_elements_is_computed_ahead_only_where_nobody_can_tell():
+    def read_after_100(dataset):
+        with iter(dataset) as numbers:
+            assert ints(itertools.islice(numbers, 100)) == list(range(0, 200, 2))
+            return numbers.profile().stages[-1].elements
+
+    factor, source = 2, hr.Dataset.range(5000)
+    doubled = source.map(lambda x: x * 2)
+    assert read_after_100(doubled) > 100
+    assert read_after_100(source.map(lambda x: x * factor)) == 100
+    assert read_after_100(doubled.apply(hr.set_stats_aggregator(hr.StatsAggregator()))) == 100
+
+
+@pytest.mark.parametrize("finish", [lambda ds: ds, lambda ds: ds.filter(bool)])
+def test_results_computed_ahead_stay_out_of_a_checkpoint(finish):
+    source = hr.Dataset.range(1, 5000)
+    first = iter(finish(source.map(lambda x: x * 2)))
+    results(first, 100)
+    second = iter(finish(source.map(lambda x: x * 3)))
+    second.load_state_dict(first.state_dict())
+    assert ints(second) == list(range(303, 15000, 3))
+
+
+def test_a_failure_that_is_computed_ahead_arrives_in_position():
+    with np.errstate(divide="raise"):
+        found = ints(hr.Dataset.range(-700, 700).map(lambda x: 1000 // x))
+    assert found == [1000 // x if x else FloatingPointError for x in range(-700, 700)]
+
+
 def test_a_change_between_batches_applies_from_the_next_element():
     offset = 0
     dataset = hr.Dataset.range(1000).map(lambda x: x + offset).filter(lambda x: x % 2 == 0)

@@ -31,6 +31,8 @@ class Cursor(Generic[_N]):
     def __init__(self, node: _N, context: Context) -> None:
         self.node = node
         self.context = context
+        self.silent = node.silent
+        """Whether nobody can tell if it runs ahead, which for some plans only shows as they run."""
 
     def pull(self, count: int) -> Chunk:
         """Returns up to `count` elements, and none only at the end. The stage holds any excess."""
@@ -121,6 +123,24 @@ class UnaryCursor(Cursor[_U]):
 
     def seek(self, position: int) -> None:
         self.input.seek(position)
+
+
+class PassingCursor(UnaryCursor[_U]):
+    """For a stage that does nothing to the elements."""
+
+    steps = True
+
+    def step(self) -> Any:
+        return self.input.next()
+
+    def get(self, position: int) -> Any:
+        return self.input.get(position)
+
+    def last_origin(self, record: bytes | None) -> str | None:
+        return self.input.last_origin(record)
+
+    def ready(self) -> bool:
+        return self.input.ready()
 
 
 class IndexedCursor(Cursor[_N]):

@@ -79,7 +79,6 @@ class Stage(Saveable):
         "_held",
         "_held_until",
         "_rows",
-        "_silent",
         "context",
         "cursor",
         "meter",
@@ -95,7 +94,6 @@ class Stage(Saveable):
         self.position = 0
         """How many elements, failures included, the consumer has taken."""
 
-        self._silent = node.silent
         self._ended = False
         # What the cursor has produced ahead of the consumer: read ahead, given back or restored.
         # `_held` ends at position `_held_until`, and `_rows` has its next rows in reverse.
@@ -123,7 +121,9 @@ class Stage(Saveable):
             if self._held_until > self.position:
                 chunk = self._upcoming(self._rows_at_once())
             # A silent stage is read in bulk, unless its rows would be copied one at a time anyway.
-            elif self.cursor.steps and (not self._silent or self.meter.element_bytes > ROWS_BYTES):
+            elif (cursor := self.cursor).steps and (
+                not cursor.silent or self.meter.element_bytes > ROWS_BYTES
+            ):
                 return self._one(None)
             else:
                 self._held = chunk = self._produce(1)
@@ -199,7 +199,7 @@ class Stage(Saveable):
         position = self.position - sum(map(len, returned))
         if self.node.random_access and self.aligned():
             return encoder.encode({"position": position})
-        if self._silent and self._held_until > self.position:
+        if self.cursor.silent and self._held_until > self.position:
             self.rewind(0)
         with self.cursor.paused() as undelivered:
             pending = [*returned, self._upcoming(self._held_until - self.position), *undelivered]
@@ -275,7 +275,7 @@ class Stage(Saveable):
     def _produce(self, count: int) -> Chunk:
         if self._ended:
             return EMPTY
-        if self._silent:  # Nobody can tell if it runs ahead, so it serves small requests in bulk.
+        if self.cursor.silent:  # Nobody can tell, so it serves small requests in bulk.
             ahead = min(self.meter.request_limit, max(self.position, 64))
             count = max(count, ahead - ahead % count)
         chunk = self._measure(self.cursor.pull, count)

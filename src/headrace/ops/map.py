@@ -21,6 +21,9 @@ from headrace.ops.calls import Shortcut, call, call_each, call_on_runs
 from headrace.ops.elementwise import Elementwise, ElementwiseCursor
 from headrace.runtime.processes.remote import good_positions
 
+_WORTH_A_PROOF = 1024
+"""From this many elements on, even a loop that takes them one by one tries the shortcut."""
+
 
 @frozen
 class _Function(Calling, Elementwise):
@@ -100,7 +103,17 @@ class _MapCursor(_FunctionCursor[Map]):
     def __init__(self, node: Map, context: Context) -> None:
         super().__init__(node, context)
         self._step_with(node.function)
-        self.steps &= not node.takes_packed
+        # With random access the saved state is a position, so it holds no result computed ahead.
+        long = node.random_access and (node.size or 0) >= _WORTH_A_PROOF
+        alone = not (self.ahead or context.scope.recorders or node.takes_packed)
+        self._early = node.shortcut if long and alone else None
+        self.steps &= not (node.takes_packed or self._early)
+
+    def pull(self, count: int) -> Chunk:
+        chunk = super().pull(count)
+        if self._early:  # It has now seen elements, and so knows whether anybody could tell.
+            self.silent, self.steps = self._early.may_run_ahead(), True
+        return chunk
 
     def get(self, position: int) -> Any:
         if self.node.executor != "thread" or self.node.takes_packed:

@@ -1,6 +1,6 @@
 """`with_options`: carries settings, and leaves the elements alone."""
 
-from headrace.core.cursor import UnaryCursor
+from headrace.core.cursor import PassingCursor
 from headrace.core.node import OneToOne, frozen
 from headrace.core.options import Options
 from headrace.core.stage import Context
@@ -17,5 +17,5 @@ class WithOptions(OneToOne):
     def options(self) -> Options:
         return self.given
 
-    def open(self, context: Context) -> UnaryCursor["WithOptions"]:
-        return UnaryCursor(self, context)
+    def open(self, context: Context) -> PassingCursor["WithOptions"]:
+        return PassingCursor(self, context)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.core.chunks import Array, Batches, Chunk, Marker, Rows, Spans, Struct, Traced
-from headrace.core.cursor import UnaryCursor
+from headrace.core.cursor import PassingCursor, UnaryCursor
 from headrace.core.node import OneToOne, frozen
 from headrace.core.sizing import nbytes
 from headrace.core.stage import Context, Positions
@@ -37,18 +37,10 @@ class SetStatsAggregator(OneToOne):
         return _AggregatingCursor(self, context)
 
 
-class _AggregatingCursor(UnaryCursor[SetStatsAggregator]):
-    steps = True
-
+class _AggregatingCursor(PassingCursor[SetStatsAggregator]):
     def __init__(self, node: SetStatsAggregator, context: Context) -> None:
         recorders = tuple(dict.fromkeys([*context.scope.recorders, node.channel]))
         super().__init__(node, context, context.scope._replace(recorders=recorders))
-
-    def step(self) -> Any:
-        return self.input.next()
-
-    def ready(self) -> bool:
-        return self.input.ready()
 
 
 @frozen
