@@ -6,9 +6,10 @@ list is tagged by its first item, and the tags are part of the stored format.
 
 import io
 import pickle
+import reprlib
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from pathlib import Path
@@ -211,6 +212,25 @@ def _decode(data: Any, allow_pickle: bool, unused: dict[int, Any], depth: int) -
     if tag == "pickle" and not allow_pickle:
         raise pickle_refusal("The saved data")
     return _DECODERS[tag](*values)
+
+
+def require_alike(fresh: dict[str, Any], saved: dict[str, Any], free: Container[str]) -> None:
+    """Checks that each part of a saved state is of the kind that a new cursor has there.
+
+    The parts that are `free`, and those that start as None, may be anything.
+    """
+    for key, value in saved.items():
+        if key not in free and not _is_like(fresh.get(key), value):
+            raise ValueError(f"`{key}` cannot be {reprlib.repr(value)}")
+
+
+def _is_like(fresh: Any, value: Any) -> bool:
+    if type(fresh) is int:
+        return isinstance(value, int | np.integer) and 0 <= value < 2**63
+    if isinstance(fresh, np.ndarray):
+        return type(value) is np.ndarray and (value.dtype, value.ndim) == (fresh.dtype, fresh.ndim)
+    kinds: Any = bool | np.bool_, chunks.Chunk, dict, list, set, deque
+    return all(isinstance(value, kind) for kind in kinds if isinstance(fresh, kind))
 
 
 def pickle_refusal(subject: object) -> Error:

@@ -285,6 +285,8 @@ class CacheCursor(Cursor[_C]):
             self._skip(state["served"])
 
     def _skip(self, count: int) -> None:
+        if count < 0:
+            raise ValueError(f"{count} elements cannot have been served")
         source = self._begin()
         if source.node is not self.node.input:
             source.seek(int(min(count, source.node.size or 0)))
