@@ -15,6 +15,7 @@ import numpy as np
 import psutil
 
 import headrace as hr
+from headrace.runtime.threads import IDLE_SECONDS
 
 _REPORTS = 10
 _FEATURES = {"id": hr.io.FixedLenFeature([], np.int64), "tokens": hr.io.VarLenFeature(np.int64)}
@@ -85,15 +86,16 @@ def main(minutes: float, folder: Path) -> None:
             deque(resumed, 0)
         samples.append(_usage())
         if (elapsed := (time.monotonic() - start) / 60) >= minutes * (len(peaks) + 1) / _REPORTS:
-            peaks.append(np.max(samples, axis=0))
+            megabytes, _, descriptors = np.max(samples, axis=0)
             samples.clear()
+            # The tuner tries more threads now and then. Only those that outlast a rest are leaks.
+            time.sleep(2 * IDLE_SECONDS)
+            peaks.append((megabytes, _usage()[1], descriptors))
             started = 2 * len(epochs) * turn
             print("{:6.1f}{:11,}{:8.0f}{:9.0f}{:13.0f}".format(elapsed, started, *peaks[-1]))
             if len(peaks) == _REPORTS:
                 break
     early, late = np.max(peaks[1:4], axis=0), np.max(peaks[-3:], axis=0)
-    # The tuner tries more threads now and then, so only their lowest peak shows a leak.
-    late[1] = np.min(peaks[-3:], axis=0)[1]
     if any(late > 1.05 * early):
         raise SystemExit(f"The peaks grew from {early} to {late}.")
 
