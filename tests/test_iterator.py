@@ -1,4 +1,6 @@
+import copy
 import gc
+import pickle
 import threading
 import time
 import weakref
@@ -18,6 +20,7 @@ FIVE = hr.Dataset.range(5)
     "build",
     [
         lambda: hr.Dataset.range(1.5),
+        lambda: FIVE.map(abs, 2, synchronous=True),
         lambda: hr.Dataset.range(0, 5, 0),
         lambda: hr.Dataset.from_tensor_slices(3),
         lambda: hr.Dataset.from_generator(iter([1])),
@@ -118,3 +121,11 @@ def test_saving_from_inside_next_is_refused_rather_than_wrong():
 def test_importing_loads_no_heavy_library():
     heavy = "{'numba', 'fsspec', 'rich', 'scipy', 'pyarrow', 'google.protobuf', 'numpy.random'}"
     assert run_python(f"import sys, headrace; print({heavy} & set(sys.modules))") == "set()\n"
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickle.dumps])
+def test_an_iterator_refuses_to_be_copied_and_goes_on(duplicate):
+    numbers = iter(FIVE)
+    with pytest.raises(TypeError, match="state_dict"):
+        duplicate(numbers)
+    assert list(numbers) == [0, 1, 2, 3, 4]

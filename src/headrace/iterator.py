@@ -156,6 +156,12 @@ class Iterator:
     ) -> None:
         self.close()
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "An iterator cannot be copied or pickled. Give its `state_dict()` to the "
+            "`load_state_dict` of a new one."
+        )
+
     def __del__(self) -> None:
         if self._pass:
             self._pass.settle()

@@ -78,7 +78,7 @@ class Meter:
         self.waited = 0.0
         self.worker_cpu_seconds = 0.0
         self.began = 0.0
-        self.watched_calls = _WATCHED_CALLS
+        self.watched_calls = 2 if node.silent else _WATCHED_CALLS
         """For how many more calls to take CPU time. Each slow one renews it."""
 
         self.recent_calls: deque[tuple[int, float, float, int]] = deque(maxlen=256)
@@ -140,7 +140,7 @@ class Meter:
         wanted = max(1, min(fitting, most))
         self.request_limit = min(wanted, 8 * max(self.request_limit, count))
         if warm and self.request_limit == wanted:
-            self.calls_until_weighing = max(8, min(fitting // count, 512))
+            self.calls_until_weighing = max(8, 32 // count, min(fitting // count, 512))
 
     @property
     def bytes(self) -> int:

@@ -44,6 +44,7 @@ _T = TypeVar("_T")
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
 def frozen(cls: type[_T]) -> type[_T]:
     """Declares a node class. Nodes compare by identity, since they hold functions and arrays."""
+    cls.__doc__ = cls.__doc__ or cls.__name__  # `dataclass` is slow to make one up.
     return dataclass(frozen=True, eq=False, repr=False)(cls)
 
 

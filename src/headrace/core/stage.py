@@ -120,9 +120,9 @@ class Stage(Saveable):
         if not self._rows:
             if self._held_until > self.position:
                 chunk = self._upcoming(self._rows_at_once())
-            # A silent stage is read in bulk, unless its rows would be copied one at a time anyway.
-            elif (cursor := self.cursor).steps and (
-                not cursor.silent or self.meter.element_bytes > ROWS_BYTES
+            # A silent stage is read in bulk, once its rows are known to be small.
+            elif (cursor := self.cursor).steps and not (
+                cursor.silent and self.meter.elements and self.meter.element_bytes <= ROWS_BYTES
             ):
                 return self._one(None)
             else:
@@ -165,6 +165,9 @@ class Stage(Saveable):
 
     def get(self, position: int) -> Any:
         """One element, as `next` gives it, by its position."""
+        if self.cursor.silent and not self.meter.watched_calls:  # Timing it would take longer.
+            self.meter.elements += 1
+            return self.cursor.get(position)
         return self._one(position)
 
     def seek(self, position: int) -> None:

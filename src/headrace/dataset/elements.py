@@ -68,12 +68,14 @@ class ElementMethods(DatasetBase):
         map_func: Callable[..., Any],
         num_parallel_calls: int | None = None,
         deterministic: bool | None = None,
+        synchronous: bool | None = None,
+        use_unbounded_threadpool: bool = False,
+        name: str | None = None,
         *,
         vectorized: bool = False,
         executor: str = "thread",
         seed_globals: bool = False,
         seed: int | None = None,
-        name: str | None = None,
     ) -> Dataset:
         """Applies a function to each element. A plain tuple is spread over its arguments.
 
@@ -84,6 +86,9 @@ class ElementMethods(DatasetBase):
         `"ray"` does so on a Ray cluster. With either, `seed_globals` seeds `random`, NumPy and
         PyTorch before each call, from `seed`, the epoch and the element's position.
 
+        tf.data's `synchronous` and `use_unbounded_threadpool` ask for what holds here anyway: a map
+        is parallel only if told to be, and then has threads of its own.
+
         >>> list(hr.Dataset.from_list([(1, 2), (3, 4)]).map(lambda a, b: a + b))
         [3, 7]
         """
@@ -91,7 +96,11 @@ class ElementMethods(DatasetBase):
         function = arguments.function("map_func", map_func)
         vectorized = arguments.flag("vectorized", vectorized)
         where = executor_options(executor, seed_globals, seed)
-        return wrap(Map(self._plan, *options, function, vectorized, name=name, **where))
+        node = Map(self._plan, *options, function, vectorized, name=name, **where)
+        arguments.flag("use_unbounded_threadpool", use_unbounded_threadpool)
+        if arguments.flag("synchronous", synchronous, default=False) and node.parallel:
+            raise InvalidArgumentError("A map with `synchronous=True` cannot be parallel.")
+        return wrap(node)
 
     def random_map(
         self,

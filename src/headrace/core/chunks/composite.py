@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -224,11 +225,14 @@ def from_batch(batch: Any, path: str = "element") -> Chunk:
 
 
 def _from_leaf(leaf: Any, path: str) -> Chunk:
+    if isinstance(leaf, Chunk):
+        return leaf
     if isinstance(leaf, Ragged) and isinstance(leaf.values, np.ndarray):
         return Sequences.from_splits(leaf.values, leaf.row_splits)
-    if isinstance(leaf, Ragged) or is_instance_of(leaf, "scipy.sparse", "sparray"):
-        rows: Any = leaf if isinstance(leaf, Ragged) else leaf.tocoo()
-        return Rows([rows[index] for index in range(rows.shape[0])], Ownership.BORROWED)
+    if isinstance(leaf, Ragged):
+        return Rows([leaf[index] for index in range(len(leaf))], Ownership.BORROWED)
+    if any(is_instance_of(leaf, "scipy.sparse", name) for name in ("sparray", "spmatrix")):
+        return _from_sparse(leaf)
     array = as_array(leaf, path)
     if not array.ndim:
         raise InvalidArgumentError(f"{path} is {describe(leaf)}, which has no leading axis.")
@@ -237,3 +241,20 @@ def _from_leaf(leaf: Any, path: str) -> Chunk:
     if array.dtype == object and array.ndim == 1:
         return Rows(array.tolist(), Ownership.BORROWED)
     return Array(np.asarray(array), borrowed=True)
+
+
+def _from_sparse(sparse: Any) -> Chunk:
+    """SciPy's own indexing would go through all the entries for each row."""
+    from scipy.sparse import coo_array
+
+    if sparse.ndim == 1:
+        return Array(sparse.toarray(), borrowed=True)
+    whole = coo_array(sparse)
+    order = np.argsort(whole.coords[0], kind="stable")
+    data, first, *others = (array[order] for array in (whole.data, *whole.coords))
+    bounds = first.searchsorted(np.arange(whole.shape[0] + 1)).tolist()
+    rows = [
+        coo_array((data[start:end], [axis[start:end] for axis in others]), whole.shape[1:])
+        for start, end in pairwise(bounds)
+    ]
+    return Rows(rows, Ownership.BORROWED)
