@@ -211,6 +211,16 @@ def test_damage_is_an_error_even_outside_the_crop(kind, decode):
             decode(damaged)
 
 
+def test_a_stray_restart_marker_is_never_read_as_pixels():
+    data = saved(photo(17, 67) // 4 + 96, **KINDS["restarts"])
+    header = jpeg.read_header(data)
+    for at in range(header.length, len(data) - 4):
+        for marker in range(0xD0, 0xD8):
+            damaged = data[:at] + bytes([0xFF, marker]) + data[at + 2 :]
+            if damaged.count(b"\xff%c" % marker) > data.count(b"\xff%c" % marker):
+                assert not cropping.decode_crop(damaged, header, Box(0, 0, 4, 4))
+
+
 @each_decoder
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [12_000, 60_000])

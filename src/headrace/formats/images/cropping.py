@@ -50,6 +50,7 @@ def decode_crop(data: bytes, header: Header, box: Box) -> tuple[Pixels, Box] | N
     intact = _decode(
         scan,
         np.empty(len(scan) + huffman.SLACK, np.uint8),
+        np.empty(-(-rows[2] * columns[2] // interval) if interval else 1, np.int64),
         (down, across, interval, tables, steps),
         (rows, columns, top - above, extent),
         planes,
@@ -112,32 +113,39 @@ def _steps(*quantizations: bytes) -> Any:
 
 @kernel
 def _decode(
-    scan: Bytes, data: Bytes, coding: Any, place: Any, planes: Any, scratch: Any, pixels: Pixels
+    scan: Bytes,
+    data: Bytes,
+    ends: Any,
+    coding: Any,
+    place: Any,
+    planes: Any,
+    scratch: Any,
+    rgb: Any,
 ) -> bool:
-    length = huffman.unstuff(scan, coding[2] > 0, data)
-    if length < 0 or not _read_planes(data, length, coding, place, planes, scratch):
+    if not huffman.unstuff(scan, data, ends):
         return False
-    _convert(planes, coding[0], coding[1], place[2], place[3], scratch, pixels)
+    if not _read_planes(data, ends, coding, place, planes, scratch):
+        return False
+    _convert(planes, coding[0], coding[1], place[2], place[3], scratch, rgb)
     return True
 
 
 @inline
 def _read_planes(
-    data: Bytes, length: int, coding: Any, place: Any, planes: Any, scratch: Any
+    data: Bytes, ends: Any, coding: Any, place: Any, planes: Any, scratch: Any
 ) -> bool:
     """Goes through every unit of the image, and says whether all was as it should be."""
     down, across, interval, tables, all_steps = coding
     (top, bottom, height), (left, right, width), _, _ = place
     block, levels = scratch[0], scratch[1]
-    reader = huffman.reader_at(data, 0)
+    reader, end = huffman.reader_at(data, 0), ends[0]
     for y in range(height):
         for x in range(width):
             number = y * width + x
             if interval and number and number % interval == 0:
-                at = huffman.offset_of(reader)
-                if data[at] != 0xFF or data[at + 1] != 0xD0 + (number // interval - 1) % 8:
+                if huffman.offset_of(reader) != end:
                     return False
-                reader, levels[:3] = huffman.reader_at(data, at + 2), 0
+                reader, end, levels[:3] = huffman.reader_at(data, end), ends[number // interval], 0
             wanted = top <= y < bottom and left <= x < right
             for component in range(len(all_steps)):
                 first, rest = tables[2 * component], tables[2 * component + 1]
@@ -155,9 +163,9 @@ def _read_planes(
                         inverse_dct(block, planes[component], 8 * row, 8 * column)
                     else:
                         reader, count = huffman.skip_rest(data, reader, rest, 1)
-                    if huffman.overran(count) or huffman.offset_of(reader) > length:
+                    if huffman.overran(count) or huffman.offset_of(reader) > end:
                         return False
-    return length - huffman.offset_of(reader) <= PADDING_BYTES
+    return bool(end - huffman.offset_of(reader) <= PADDING_BYTES)
 
 
 @inline

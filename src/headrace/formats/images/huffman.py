@@ -96,20 +96,25 @@ def _next_ff(data: Bytes, at: int) -> int:
 
 
 @inline
-def unstuff(scan: Bytes, restarts: bool, target: Bytes) -> int:
-    """Copies a scan without the zero after each FF. Gives its length, or -1 for a wrong end."""
-    at = length = 0
-    while True:
+def unstuff(scan: Bytes, target: Bytes, ends: NDArray[np.int64]) -> bool:
+    """Copies a scan without its markers and the zero after each FF, and notes where intervals end.
+
+    Says whether the markers were those of exactly so many restart intervals.
+    """
+    at = length = interval = 0
+    while interval < len(ends):
         stop = _next_ff(scan, at)
         marker = scan[stop + 1] if stop + 1 < len(scan) else 0xFF
-        if marker and marker != 0xD9 and not (restarts and 0xD0 <= marker <= 0xD7):
-            return -1
-        run, copy = scan[at : stop + (2 if marker else 1)], target[length:]
+        run, copy = scan[at : stop + (0 if marker else 1)], target[length:]
         for index in range(len(run)):
             copy[index] = run[index]
         length, at = length + len(run), stop + 2
-        if marker == 0xD9:
-            return length - 2
+        if marker:
+            if marker != (0xD9 if interval == len(ends) - 1 else 0xD0 + interval % 8):
+                return False
+            ends[interval] = length
+            interval += 1
+    return True
 
 
 @inline
