@@ -41,6 +41,7 @@ PROVEN = [
     lambda batch: (parse_example(batch, F), len(batch)),
     lambda batch: [2 * column for column in parse_example(batch, F).values()],
     lambda batch: hr.io.parse_sequence_example(batch, F),
+    lambda batch, features=F: parse_example(batch, features),
     parse_and_split,
     Model().parse,
     closing_over(parse_example),
@@ -59,6 +60,8 @@ PROVEN = [
         lambda batch: parse_example(F if F else batch, F),
         lambda batch: (print if F else parse_example)(batch, F),
         lambda batch: print(parse_example, batch, F),
+        lambda batch: print(parse_example, batch, [key for key in F]),  # noqa: C416
+        lambda batch: parse_example(batch(F, F), F),
         lambda batch: (parse_example, batch, F),
         lambda batch: [parse_example(batch, F) for _ in F] + [lambda: batch],
         lambda batch: (parse_example(batch, F), locals()),

@@ -6,19 +6,17 @@ nowhere else. The vectorizer's stack machine cannot show that, since it runs no 
 """
 
 import builtins
-import dis
 import inspect
 from functools import lru_cache, partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from headrace.core.bytecode import IS_KNOWN, Step, steps_of
 from headrace.core.node import Node
 from headrace.formats.example.parser import TAKE_PACKED_RECORDS
 from headrace.ops.batch import Batch
 from headrace.ops.map import Map
 
-_CALLS = ("PRECALL",) if "PRECALL" in dis.opmap else ("CALL", "CALL_KW")
-_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _INTROSPECTION = frozenset({"locals", "vars", "eval", "exec", "_getframe", "currentframe"})
 _MOST_HELPERS = 4
 
@@ -26,7 +24,7 @@ _MOST_HELPERS = 4
 def keep_packed(node: Node) -> Node:
     if type(node) is not Map or node.vectorized or node.executor != "thread":
         return node
-    if type(node.input) is Batch and only_parses(node.function):
+    if type(node.input) is Batch and IS_KNOWN and only_parses(node.function):
         return node.changed(takes_packed=partial(only_parses, node.function))
     return node
 
@@ -69,45 +67,36 @@ def _callees(code: CodeType, position: int) -> list[tuple[str, ...]]:
         return []
     if (parameter := code.co_varnames[position]) in code.co_cellvars:
         return []
-    steps = list(dis.get_instructions(code))
+    steps = steps_of(code)
     return [
-        _name_loaded_by(steps[:at], code) if _is_first_argument(steps[at:]) else ()
+        _name_loaded_by(steps[:at], code) if _is_first_argument(*steps[at:]) else ()
         for at, step in enumerate(steps)
-        if "FAST" in step.opname and parameter in _names_in(step)
+        if "FAST" in step.name and step.value == parameter
     ]
 
 
-def _name_loaded_by(steps: list[dis.Instruction], code: CodeType) -> tuple[str, ...]:
+def _name_loaded_by(steps: list[Step], code: CodeType) -> tuple[str, ...]:
     """The dotted name of a global or captured value, if that is what the last steps load."""
     names: list[str] = []
     for step in reversed(steps):
-        if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
-            return () if step.argval in code.co_cellvars else (step.argval, *names)
-        if step.is_jump_target or step.opname not in (*_ATTRIBUTES, "PUSH_NULL"):
+        names.insert(0, step.value)
+        if step.name in ("LOAD_GLOBAL", "LOAD_DEREF") and step.value not in code.co_cellvars:
+            return tuple(names)
+        if step.joins or step.name != "LOAD_ATTR":
             break
-        names[:0] = [step.argval] if step.opname in _ATTRIBUTES else []
     return ()
 
 
-def _names_in(step: dis.Instruction) -> tuple[Any, ...]:
-    """Newer Pythons load two variables in one instruction."""
-    return step.argval if isinstance(step.argval, tuple) else (step.argval,)
-
-
-def _is_first_argument(steps: list[dis.Instruction]) -> bool:
-    """Whether the value that `steps[0]` loads stays untouched until a call takes it first."""
-    load, following = steps[0], steps[1]
-    if load.is_jump_target or load.opname not in ("LOAD_FAST", "LOAD_FAST_BORROW"):
-        return False
-    if following.opname in _ATTRIBUTES:
+def _is_first_argument(load: Step, *following: Step) -> bool:
+    """Whether the value that a step loads stays untouched until a call takes it first."""
+    if load.joins or load.name != "LOAD_FAST":
         return False
     height = 1  # Of the stack, from that value up.
-    for step in steps[1:]:
-        if step.opname in _CALLS and step.arg == height - (step.opname == "CALL_KW"):
+    for step in following:
+        if step.name == "CALL" and step.value == height:
             return True
-        if step.opcode in dis.hasjrel or step.opname in ("SWAP", "COPY"):
-            return False
-        height += dis.stack_effect(step.opcode, step.arg)
-        if height < 2:
+        on_top = height == 1 and step.name == "LOAD_ATTR"
+        height += step.effect
+        if on_top or height < 2 or step.jumps or step.name in ("SWAP", "COPY"):
             return False
     return False

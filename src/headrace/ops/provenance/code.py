@@ -1,6 +1,5 @@
 """Tells the user's own code from a library's, and finds the names that it refers to."""
 
-import dis
 import os
 import site
 import sys
@@ -11,6 +10,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType
 from typing import Any, NamedTuple
+
+from headrace.core.bytecode import steps_of
 
 
 @cache
@@ -54,13 +55,13 @@ class Uses(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def uses_of(code: CodeType) -> Uses:
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    steps = steps_of(code)
     uses = Uses([], [], {*code.co_names, *(c for c in code.co_consts if isinstance(c, str))})
     for index, step in enumerate(steps):
-        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"):
-            uses.globals.append(step.argval)
-        elif step.opname == "IMPORT_NAME":
-            uses.imports.append((step.argval, steps[index - 1].argval, steps[index - 2].argval))
+        if step.name in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"):
+            uses.globals.append(step.value)
+        elif step.name == "IMPORT_NAME":
+            uses.imports.append((step.value, steps[index - 1].value, steps[index - 2].value))
     for inner in (uses_of(each) for each in code.co_consts if isinstance(each, CodeType)):
         uses.globals.extend(inner.globals)
         uses.imports.extend(inner.imports)
