@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -35,5 +36,9 @@ def is_gone(pid):
 
 
 def shared_bytes():
-    paths = [f"/proc/self/fd/{name}" for name in os.listdir("/proc/self/fd")]
-    return sum(os.stat(p).st_size for p in paths if "memfd:headrace" in os.path.realpath(p))
+    total = 0
+    for name in os.listdir("/proc/self/fd"):
+        with suppress(FileNotFoundError):  # Another thread has just closed it.
+            if "memfd:headrace" in os.readlink(path := f"/proc/self/fd/{name}"):
+                total += os.stat(path).st_size
+    return total

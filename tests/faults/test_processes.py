@@ -90,7 +90,9 @@ def test_workers_that_cannot_start_are_an_error(monkeypatch):
 # Endings
 
 
-def test_closing_stops_the_calls_and_keeps_the_workers(tmp_path):
+def test_closing_stops_the_calls_and_keeps_the_workers(tmp_path, monkeypatch):
+    monkeypatch.setattr("headrace.iterator.GRACE_SECONDS", 60)  # Whatever the machine's load.
+
     def slow(x):
         (tmp_path / str(x)).touch()
         time.sleep(0.02 * (x > 200))

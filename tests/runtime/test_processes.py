@@ -1,7 +1,6 @@
 import collections
 import copy
 import functools
-import gc
 import importlib
 import linecache
 import os
@@ -19,7 +18,7 @@ import headrace as hr
 from headrace.runtime.processes.pool import POOL
 
 from support import eventually, outcomes, plain, results, run_python
-from workers import linux, on_processes, one, pids, shared_bytes
+from workers import linux, on_processes, one, pids
 
 # Functions
 
@@ -200,19 +199,40 @@ def test_tensors_cross():
 
 @linux
 @pytest.mark.parametrize("shared", [True, False])
-def test_large_arrays_cross_with_and_without_shared_memory(shared, monkeypatch):
-    if not shared:
-        monkeypatch.setattr("headrace.runtime.processes.blocks.Block.new", lambda: None)
-    gc.collect()
-    before = shared_bytes()  # Earlier tests in this process may still hold batches.
-    large = hr.Dataset.range(12).map(lambda x: np.full(300_000, x))
-    with iter(on_processes(large, lambda x: (x + 1, x.tobytes()))) as iterator:
+def test_large_arrays_cross_with_and_without_shared_memory(shared):
+    code = """
+        import sys, numpy as np, headrace as hr
+        from headrace.runtime.processes.blocks import Block
+        from workers import on_processes, shared_bytes
+        if sys.argv[1] == "False":
+            Block.new = lambda: None
+        other = iter(on_processes(hr.Dataset.range(1), int, 1))  # It stays open in the worker.
+        next(other)
+        large = hr.Dataset.range(12).map(lambda x: np.full(300_000, x))
+        with iter(on_processes(large, lambda x: (x + 1, x.tobytes()), 1)) as iterator:
+            found = list(iterator)
+            print(shared_bytes() > 0)
+        print(shared_bytes())
+        for index, (array, raw) in enumerate(found):
+            assert (array == index + 1).all() and raw == (array - 1).tobytes()
+    """
+    assert run_python(code, shared) == f"{shared}\n0\n"
+
+
+@linux
+def test_an_iterator_that_is_kept_after_its_end_holds_no_shared_memory_for_long():
+    code = """
+        import numpy as np, headrace as hr
+        from headrace.runtime.processes import pool
+        from support import eventually
+        from workers import on_processes, shared_bytes
+        pool.IDLE_SECONDS, pool.Pool._patience = 0.2, 10_000
+        iterator = iter(on_processes(hr.Dataset.range(3), lambda x: np.full(300_000, x), 1))
         found = list(iterator)
-        assert (shared_bytes() > before) == shared
-    assert shared_bytes() <= before
-    for index, (array, raw) in enumerate(found):
-        assert (array == index + 1).all()
-        assert raw == (array - 1).tobytes()
+        eventually(lambda: not shared_bytes())
+        print([array.mean().item() for array in found], len(pool.POOL._seats))
+    """
+    assert run_python(code) == "[0.0, 1.0, 2.0] 1\n"
 
 
 def test_a_buffer_is_reused_only_once_its_last_view_is_gone():

@@ -39,6 +39,8 @@ class Seat:
     imports: dict[str, object] = field(default_factory=dict)
     running: Sequence[Ticket] = ()
     idle_since: float = 0.0
+    littered: bool = False
+    """Whether its shared memory may have been sized by a run that is over."""
 
     def is_stale_for(self, ticket: Ticket) -> bool:
         """Whether the parent has reloaded a module since the worker imported it."""
@@ -126,13 +128,13 @@ class Pool:
         idle = [s for s in self._seats if not s.running and s.worker.ready]
         fit = [s for s in idle if not any(map(s.is_stale_for, tickets))]
         makers = {ticket.maker for ticket in tickets}
-        # One that has the programs already, or else one that no other stage is using.
+        # One that has the programs already, or their makers, or else one that no other stage is using.
         return min(
             fit,
             key=lambda s: (
                 not s.loaded.issuperset(tickets),
-                len(s.loaded),
                 -len(s.makers & makers),
+                len(s.loaded),
             ),
             default=None,
         )
@@ -151,11 +153,13 @@ class Pool:
                 return idle
 
     def _tidy(self, seat: Seat) -> None:
+        seat.littered |= any(ticket.cancelled for ticket in list(seat.loaded))
         for tickets in seat.loaded, seat.makers:
             for ticket in [ticket for ticket in list(tickets) if ticket.cancelled]:
                 tickets.discard(ticket)
                 seat.worker.forget(ticket.number)
-        if not seat.running and not seat.loaded:
+        if seat.littered and not seat.running:
+            seat.littered = False
             seat.worker.release_memory()
 
     def _remove(self, seat: Seat) -> None:
@@ -166,12 +170,18 @@ class Pool:
             self._returned.notify_all()
 
     def _watch(self) -> None:
-        """Ends idle workers when their time is up, and then ends with the last of them."""
+        """Ends idle workers when their time is up, and then ends with the last of them.
+
+        Their memory goes sooner, since an iterator may be kept long after its last element.
+        """
         while True:
             with self._lock:
                 if not self._seats:
                     self._watched = False
                     return
+                for seat in self._seats:
+                    if not seat.running and monotonic() - seat.idle_since > IDLE_SECONDS / 8:
+                        seat.worker.release_memory()
             sleep(IDLE_SECONDS / 4)
             self.end_idle(IDLE_SECONDS)
 
