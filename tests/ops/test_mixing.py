@@ -42,15 +42,16 @@ def chosen(lists, choices, stop):
     return found
 
 
+@pytest.mark.parametrize("finish", [lambda ds: ds, lambda ds: ds.map(int)])
 @pytest.mark.parametrize("stop", [True, False])
-def test_choose_agrees_with_a_plain_loop(stop):
+def test_choose_agrees_with_a_plain_loop(stop, finish):
     rng = random.Random(0)
     for _ in range(100):
         lists = [
             list(range(100 * n, 100 * n + rng.randrange(12))) for n in range(rng.randint(1, 4))
         ]
         choices = [rng.randrange(len(lists)) for _ in range(rng.randrange(40))]
-        datasets = [Dataset.from_list(items).map(int) for items in lists]
+        datasets = [finish(Dataset.from_list(items)) for items in lists]
         dataset = choose(datasets, Dataset.from_tensor_slices(np.array(choices, int)), stop)
         assert ints(dataset) == in_bulk(dataset) == chosen(lists, choices, stop)
 
@@ -209,10 +210,16 @@ def test_a_checkpoint_holds_positions_for_what_was_read_ahead_of_a_shuffle():
 
 
 def test_many_datasets_that_end_resume_in_the_same_order():
-    def build():
-        return mix([Dataset.range(n, n + n % 7) for n in range(0, 3000, 10)], seed=0)
+    def build(finish=lambda ds: ds):
+        parts = [finish(Dataset.range(n, n + n % 7)) for n in range(0, 3000, 10)]
+        return mix(parts, np.arange(300) % 5 + 1, seed=0)
 
-    expected, first, second = ints(build()), iter(build()), iter(build())
-    head = ints(results(first, 700))
-    second.load_state_dict(first.state_dict())
-    assert head + ints(second) == expected
+    expected = ints(build(lambda ds: ds.map(int)))  # These are asked for one element at a time.
+    found, iterator = [], iter(build())
+    for turn in range(12):
+        found += ints(results(iterator, 90))
+        state = iterator.state_dict()
+        if turn % 2:
+            iterator = iter(build())
+            iterator.load_state_dict(state)
+    assert found == expected

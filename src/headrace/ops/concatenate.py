@@ -1,8 +1,8 @@
 """`concatenate`: the elements of several datasets, one dataset after another."""
 
 from bisect import bisect_right
-from collections.abc import Iterable
-from itertools import accumulate, takewhile
+from collections.abc import Sequence
+from itertools import accumulate, chain, takewhile
 from typing import Any
 
 import numpy as np
@@ -22,12 +22,14 @@ class Concatenate(Combination):
     parts: tuple[Node, ...]
 
     @staticmethod
-    def of(plans: Iterable[Node], name: str | None) -> "Concatenate":
+    def of(plans: Sequence[Node], name: str | None) -> "Concatenate":
         """Takes over the parts of other concatenations, so that a long chain of them stays flat."""
-        parts: list[Node] = []
-        for plan in plans:
-            parts += plan.parts if isinstance(plan, Concatenate) else [plan]
-        return Concatenate(tuple(parts), name=name)
+        nested = [plan.parts if isinstance(plan, Concatenate) else (plan,) for plan in plans]
+        node = Concatenate(nested[0] + tuple(chain(*nested[1:])), name=name)
+        # Going through all the parts again at each link of a chain would take quadratic time.
+        depths = [plan.depth + (not isinstance(plan, Concatenate)) for plan in plans]
+        vars(node)["depth"] = max(depths)
+        return node
 
     @property
     def inputs(self) -> tuple[Node, ...]:

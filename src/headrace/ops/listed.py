@@ -6,16 +6,17 @@ from headrace.core.chunks import EMPTY, END, Chunk
 from headrace.core.codec import Encoder, Saveable
 from headrace.core.meter import Meter
 from headrace.core.stage import State
-from headrace.ops.sources import copy_of_row
+from headrace.ops.sources import row_reader
 
 
 class Listed(Saveable):
     """What an interleave needs of a `Stage`. Opening a real one costs more than a short list."""
 
-    __slots__ = ("_elements", "_meter", "_position")
+    __slots__ = ("_elements", "_meter", "_position", "_row")
 
     def __init__(self, elements: Chunk, meter: Meter) -> None:
         self._elements = elements
+        self._row = row_reader(elements)
         self._meter = meter
         self._position = 0
         meter.calls_until_weighing -= 1
@@ -40,7 +41,7 @@ class Listed(Saveable):
             return END
         self._position += 1
         self._meter.elements += 1
-        return copy_of_row(self._elements, self._position - 1)
+        return self._row(self._position - 1)
 
     def available(self, count: int) -> int:
         return self._elements.length - self._position

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from headrace.core.chunks import Array, Chunk, Indices, Ownership, Rows, Struct, concat
 from headrace.core.lazy import cached_property
+from headrace.core.meter import REQUEST_BYTES, Meter
 from headrace.core.node import Node, Observe, frozen
 from headrace.core.spec import common_specs
 from headrace.core.stage import Stage
@@ -16,6 +17,17 @@ Slots = NDArray[np.intp]
 
 # Above this size, an object for each element costs less than one more copy of its data.
 LARGE_ELEMENT = 32 * 1024
+
+_PER_SOURCE = 16
+
+
+def request_across(sources: int, meter: Meter) -> int:
+    """How many elements a silent stage should make at once, if they lie scattered over sources.
+
+    With fewer, a source would be called for each. It starts small, so that the first come soon.
+    """
+    fitting = int(REQUEST_BYTES / max(meter.element_bytes, 1))
+    return min(_PER_SOURCE * sources, meter.elements, fitting)
 
 
 def has_large_arrays(chunk: Chunk) -> bool:

@@ -1,6 +1,5 @@
 """`sample_from_datasets`: a `choose_from_datasets` whose choices are drawn at random."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -51,8 +50,8 @@ class _TurnsCursor(IndexedCursor[Turns]):
         key = node.key(context.scope).child(int(np.count_nonzero(node.weights)))
         self.schedule = Schedule(key, node.weights)
 
-    def gather(self, positions: Positions) -> Chunk:
-        return Array(self.schedule.choices(positions))
+    def read(self, start: int, stop: int) -> Chunk:
+        return Array(self.schedule.between(start, stop))
 
 
 @frozen
@@ -79,40 +78,38 @@ class Mix(Choose):
 class _MixCursor(ChooseCursor[Mix]):
     def __init__(self, node: Mix, context: Context) -> None:
         super().__init__(node, context)
-        self._note_stakes(node.choices.weights)
+        turns = self.choices.cursor
+        assert isinstance(turns, _TurnsCursor)
+        self._schedule = turns.schedule  # For random access, where no dataset ends.
+        if not node.stop_on_empty:
+            self._note_stakes(node.choices.weights)
 
     def gather(self, positions: Positions) -> Chunk:
-        choices, ranks = self._schedule().ranks(positions)
+        choices, ranks = self._schedule.ranks(positions)
         return merged(choices, lambda index, slots: self.inputs[index].gather(ranks[slots]))
 
     def get(self, position: int) -> Any:
-        choice, rank = self._schedule().rank(position)
+        choice, rank = self._schedule.rank(position)
         return self.inputs[choice].get(rank)
 
     def seek(self, position: int) -> None:
         self.choices.seek(position)
-        for stage, taken in zip(self.inputs, self._schedule().turns_before(position), strict=True):
+        for stage, taken in zip(self.inputs, self._schedule.turns_before(position), strict=True):
             stage.seek(taken)
 
-    def _schedule(self) -> Schedule:
-        cursor = self.choices.cursor
-        assert isinstance(cursor, _TurnsCursor)
-        return cursor.schedule
-
-    def exhaust(self, index: int) -> None:
+    def run_out(self) -> None:
         """Once half of the turns are wasted on datasets that have ended, starts a new order."""
-        super().exhaust(index)
-        self._until_new_order -= self._stakes[index]
-        if self._until_new_order <= 0 and not self.finished:
+        self.finished = self.node.stop_on_empty or not self.live.any()
+        if not self.finished:
             weights = np.where(self.live, self.node.choices.weights, 0)
             self._note_stakes(weights)
             self.context.close(self.choices)
-            self.choices = self.context.open(replace(self.node.choices, weights=weights), "choices")
+            self.choices = self.context.open(self.node.choices.changed(weights=weights), "choices")
 
     def _note_stakes(self, weights: draws.Floats) -> None:
         """As whole numbers, whose sum is the same on every machine."""
-        self._stakes = (weights / weights.max() * 2**32).astype(np.int64).tolist()
-        self._until_new_order = sum(self._stakes) // 2
+        self.stakes = (weights / weights.max() * 2**32).astype(np.int64).tolist()
+        self.slack = sum(self.stakes) // 2
 
 
 @frozen

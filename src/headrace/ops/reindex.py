@@ -20,6 +20,7 @@ from headrace.core.seeds import Key, counters
 from headrace.core.stage import Context, Positions, Stage
 from headrace.ops import draws
 from headrace.ops.access_rules import finite_size
+from headrace.ops.merging import request_across
 from headrace.ops.permutation import Permutation
 from headrace.ops.random_order import RandomOrder
 
@@ -55,15 +56,18 @@ class RoutedCursor(IndexedCursor[Any]):
         self._routed = _NO_POSITIONS
         self._routed_from = 0
         self._parallel_input: bool | None = None
+        self._sources = 0
 
     def pull(self, count: int) -> Chunk:
         if self._parallel_input is None:
             self._look_upstream()
+        meter = self.context.meter
         if self._parallel_input:
             # A parallel stage can spread only what it is asked for at once.
-            meter = self.context.meter
             quick = int(_GATHER_SECONDS * self.input.meter.elements / (meter.time.seconds or 1))
             count = max(count, min(max(quick, 4 * meter.most_threads()), meter.request_limit))
+        elif self._sources > 1:
+            count = max(count, request_across(self._sources, meter))
         return super().pull(count)
 
     def step(self) -> Any:
@@ -85,6 +89,7 @@ class RoutedCursor(IndexedCursor[Any]):
         source = self.input.node
         upstream = list(source.walk()) if source.inputs else [source]
         self._parallel_input = any(node.parallel for node in upstream)
+        self._sources = sum(not node.inputs for node in upstream) if source.silent else 0
         # Files are read faster many places at a time, and over a network by far.
         in_bulk = source.silent and any(node.files for node in upstream)
         self.steps = not (self._parallel_input or in_bulk)

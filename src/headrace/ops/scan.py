@@ -31,6 +31,7 @@ class Scan(Calling, SameSize):
 
 class _ScanCursor(UnaryCursor[Scan]):
     saved = ("input", "_carried", "_begun", "_finished")
+    free = ("_carried",)
     steps = True
 
     def __init__(self, node: Scan, context: Context) -> None:

@@ -1,6 +1,7 @@
 """The random order in which a mixture visits its datasets."""
 
 from functools import lru_cache
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,8 @@ from headrace.core.stage import Positions
 from headrace.ops.draws import Floats
 from headrace.ops.merging import slots_by_label
 
-BLOCK = 1024
+_LEAST_BLOCK = 1024
+_LEAST_TURNS_EACH = 4  # Or counting the datasets' shares would cost more than a block's turns.
 _BLOCKS_KEPT = 16
 
 
@@ -23,43 +25,43 @@ class Schedule:
 
     def __init__(self, key: Key, weights: Floats) -> None:
         self._key = key
-        self._datasets = np.flatnonzero(weights)
+        (self._datasets,) = weights.nonzero()
+        self._size = max(_LEAST_BLOCK, _LEAST_TURNS_EACH * len(self._datasets))
         # A dataset takes its share of the turns that those before it have left, in 64-bit fixed
         # point. A random offset makes the rounding fair even to a dataset that is seldom due.
-        positive = weights[self._datasets] / weights.max()
-        shares = np.divide(
-            positive, np.cumsum(positive[::-1])[::-1], where=positive > 0, out=positive
-        )
-        offsets = key.child("rounding").words(counters(0, len(shares)))
-        self._shares = list(zip(map(int, shares * 2.0**64), offsets.tolist(), strict=True))
+        positive = (weights[self._datasets] / weights.max()).tolist()
+        rests, rounding = list(accumulate(reversed(positive)))[::-1], key.child("rounding")
+        self._shares = [
+            (int(weight and weight / rests[at] * 2.0**64), rounding.words(at))
+            for at, weight in enumerate(positive)
+        ]
         self._apportion = lru_cache(2)(self._turns_of_each)  # Each block starts where one ended.
         self._block = lru_cache(1)(self._drawn_block)
         self._ranked = lru_cache(_BLOCKS_KEPT)(self._ranked_block)
 
-    def choices(self, positions: Positions) -> NDArray[np.intp]:
+    def between(self, start: int, stop: int) -> NDArray[np.intp]:
         """The dataset that has each of these turns."""
-        choices = np.empty(len(positions), np.intp)
-        for block, slots in slots_by_label(positions // np.uint64(BLOCK)):
-            choices[slots] = self._block(block)[1][positions[slots] % np.uint64(BLOCK)]
-        return self._datasets[choices]
+        first, within = divmod(start, self._size)
+        blocks = [self._block(block)[1] for block in range(first, -(-stop // self._size))]
+        return self._datasets[np.concatenate(blocks)[within : within + stop - start]]
 
     def ranks(self, positions: Positions) -> tuple[NDArray[np.intp], Positions]:
-        """As `choices`, with the number of turns that the same dataset has had before each."""
+        """The dataset that has each of these turns, and how many it has had before."""
         choices, ranks = np.empty(len(positions), np.intp), np.empty_like(positions)
-        for block, slots in slots_by_label(positions // np.uint64(BLOCK)):
-            wanted = positions[slots] % np.uint64(BLOCK)
-            choices[slots], ranks[slots] = (column[wanted] for column in self._ranked(block))
+        blocks, within = np.divmod(positions, np.uint64(self._size))
+        for block, slots in slots_by_label(blocks):
+            choices[slots], ranks[slots] = (column[within[slots]] for column in self._ranked(block))
         return choices, ranks
 
     def rank(self, position: int) -> tuple[int, int]:
         """As `ranks`, for one position."""
-        block, within = divmod(position, BLOCK)
+        block, within = divmod(position, self._size)
         choices, ranks = self._ranked(block)
         return choices.item(within), ranks.item(within)
 
     def turns_before(self, position: int) -> list[int]:
         """How many turns each dataset with a positive weight has before `position`."""
-        block, within = divmod(position, BLOCK)
+        block, within = divmod(position, self._size)
         before, turns = self._block(block)
         counts = np.bincount(turns[:within], minlength=len(before))
         return list(map(int, before + counts.astype(np.uint64)))
@@ -67,15 +69,16 @@ class Schedule:
     def _ranked_block(self, block: int) -> tuple[NDArray[np.intp], Positions]:
         before, turns = self._block(block)
         order = turns.astype(np.min_scalar_type(len(before))).argsort(kind="stable")
-        ordered, ranks = turns[order], np.empty(BLOCK, np.uint64)
-        ranks[order] = np.arange(BLOCK) - ordered.searchsorted(ordered)
+        ordered, ranks = turns[order], np.empty(self._size, np.uint64)
+        ranks[order] = np.arange(self._size) - ordered.searchsorted(ordered)
         return self._datasets[turns], ranks + before[turns]
 
     def _drawn_block(self, block: int) -> tuple[Positions, NDArray[np.intp]]:
         """The turns of each dataset before a block, and the dataset of each turn in it."""
-        before, after = self._apportion(block * BLOCK), self._apportion((block + 1) * BLOCK)
+        start = block * self._size
+        before, after = self._apportion(start), self._apportion(start + self._size)
         turns = np.arange(len(before)).repeat((after - before).astype(np.intp))
-        order = self._key.words(counters(block * BLOCK, BLOCK)).argsort()
+        order = self._key.words(counters(start, self._size)).argsort()
         return before, turns[order]
 
     def _turns_of_each(self, turns: int) -> Positions:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -213,7 +212,7 @@ class _InMemoryCursor(IndexedCursor[InMemory]):
         if self.position >= self.node.elements.length:
             return END
         self.position += 1
-        return copy_of_row(self.node.elements, self.position - 1)
+        return self._row(self.position - 1)
 
     def read(self, start: int, stop: int) -> Chunk:
         elements = self.node.elements
@@ -223,7 +222,11 @@ class _InMemoryCursor(IndexedCursor[InMemory]):
         return self._take(positions.view(np.int64))
 
     def get(self, position: int) -> Any:
-        return copy_of_row(self.node.elements, position)
+        return self._row(position)
+
+    @cached_property
+    def _row(self) -> Callable[[int], Any]:
+        return row_reader(self.node.elements)
 
     @cached_property
     def _take(self) -> Callable[[Indices], Chunk]:
@@ -231,16 +234,22 @@ class _InMemoryCursor(IndexedCursor[InMemory]):
         return partial(take_views, elements) if has_large_arrays(elements) else elements.take
 
 
-def copy_of_row(chunk: Any, index: int) -> Any:
-    """One element of a chunk that is kept, at a fraction of the cost of a chunk for it."""
+def row_reader(chunk: Any) -> Callable[[int], Any]:
+    """Gives copies of a kept chunk's elements by index, for far less than a chunk for each."""
     kind = type(chunk)
     if kind is Rows:
-        return clone(chunk.items[index])
-    if kind is Array:
-        return clone(chunk.array[index])
-    if kind is Struct:
-        return chunk.layout.build(map(copy_of_row, chunk.children, repeat(index)))
-    return chunk.slice(index, index + 1).lend().rows()[0]
+        items = chunk.items
+        return lambda index: clone(items[index])
+    if kind is Array and chunk.array.dtype.kind not in "OV":
+        array = chunk.array
+        return array.__getitem__ if array.ndim == 1 else lambda index: array[index].copy()
+    if kind is not Struct:
+        return lambda index: chunk.slice(index, index + 1).lend().rows()[0]
+    layout, readers = chunk.layout, list(map(row_reader, chunk.children))
+    if layout.kind is not dict:
+        return lambda index: layout.build([read(index) for read in readers])
+    pairs = list(zip(layout.keys, readers, strict=True))
+    return lambda index: {key: read(index) for key, read in pairs}
 
 
 def _specs(chunk: Chunk) -> Any:

@@ -152,11 +152,11 @@ class _CyclingCursor(BatchCursor):
     _turn = 0
 
     def pull(self, count: int) -> Chunk:
-        self._size = self.node.sizes[self._turn]
+        self._size = self.node.sizes[self._turn % len(self.node.sizes)]
         return super().pull(1)
 
     def _collate(self, elements: Chunk, start: int) -> Chunk:
-        self._turn = (self._turn + 1) % len(self.node.sizes)
+        self._turn += 1
         return super()._collate(elements, start)
 
     def rewind(self, count: int) -> bool:

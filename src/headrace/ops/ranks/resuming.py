@@ -72,7 +72,10 @@ def fitted(
     last = last_stage(plan)
     resized = adjustable != last.adjustable()
     if saved:
-        move = _Move(plan, [Deal(*values) for values in saved], state)
+        then = [Deal(*values) for values in saved]
+        if not all(0 <= d.rank < d.num_replicas and min(d.taken, d.dealt) >= 0 for d in then):
+            raise ValueError("the place of a rank is malformed")
+        move = _Move(plan, then, state)
         if move.redealt or (resized and not move.obstacle):
             return move.plan_after(state["position"], adjustable), state
         plan = move.plan_as_saved()
