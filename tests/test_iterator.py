@@ -1,4 +1,5 @@
 import copy
+import dataclasses
 import gc
 import pickle
 import threading
@@ -129,3 +130,43 @@ def test_an_iterator_refuses_to_be_copied_and_goes_on(duplicate):
     with pytest.raises(TypeError, match="state_dict"):
         duplicate(numbers)
     assert list(numbers) == [0, 1, 2, 3, 4]
+
+
+@dataclasses.dataclass(frozen=True)
+class FrozenError(Exception):
+    code: int
+
+
+@pytest.mark.parametrize("executor", ["thread", "process"])
+def test_a_frozen_exception_keeps_its_type(executor):
+    def fail(x):
+        raise FrozenError(x)
+
+    failing = FIVE.map(fail, executor=executor)
+    assert results(hr.Dataset.zip(failing, failing)) == list(map(FrozenError, range(5)))
+    assert "at element 4" in results(failing)[4].__notes__[0]
+    assert list(failing.ignore_errors().prefetch()) == []
+
+
+def test_notes_do_not_pile_up_on_an_exception_that_is_raised_again():
+    def fail(_, error=KeyError()):  # noqa: B008
+        raise error
+
+    (note,) = results(FIVE.map(fail))[-1].__notes__
+    assert "at element 4" in note
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda function: FIVE.map(function),
+        lambda function: FIVE.map(function, 2).prefetch(),
+        lambda function: FIVE.interleave(
+            lambda x: hr.Dataset.from_tensors(x).map(function), 2, num_parallel_calls=2
+        ),
+    ],
+)
+def test_a_function_sees_the_loops_error_state_on_every_thread(build):
+    with np.errstate(divide="raise"):
+        found = results(build(lambda x: 12 // x))
+    assert (type(found[0]), found[1:]) == (FloatingPointError, [12, 6, 4, 3])

@@ -64,6 +64,10 @@ def noted(error: Exception, stage: object, position: int, origin: str | None = N
     if isinstance(error, StopIteration):
         cause, error = error, Error("A function raised StopIteration, which cannot end a dataset.")
         error.__cause__ = cause
+    place = f"In stage {stage}, at element "
+    # A function may raise one object again and again, whose notes must not pile up.
+    notes = [note for note in getattr(error, "__notes__", ()) if not str(note).startswith(place)]
     source = f", which is {origin}" if origin else ""
-    error.add_note(f"In stage {stage}, at element {position}{source}.")
+    # Not `add_note`, which a frozen dataclass refuses.
+    vars(error)["__notes__"] = [*notes, f"{place}{position}{source}."]
     return error

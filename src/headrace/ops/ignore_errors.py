@@ -58,7 +58,7 @@ def _text(error: Exception) -> str:
 def _forget_frames(error: BaseException | None) -> None:
     """They hold the failure in turn, which would leave the run's buffers to the collector."""
     while error and error.__traceback__:
-        error.__traceback__ = None
+        error.with_traceback(None)
         error = error.__cause__ or error.__context__
 
 

@@ -10,6 +10,8 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
 from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Generic, TypeVar
@@ -34,14 +36,17 @@ def on_worker_thread() -> bool:
 
 
 def spawn(job: _Job) -> None:
-    """Runs a job, which must not raise, on the most recently idle thread or on a new one."""
+    """Runs a job, which must not raise, on the most recently idle thread or on a new one.
+
+    It sees the caller's context variables, so that `np.errstate` holds on whichever thread.
+    """
     try:
         inbox = _idle.pop()
     except IndexError:
         inbox = SimpleQueue()
         # A daemon, so that a thread stuck in user code cannot hold up the program's exit.
         threading.Thread(target=_serve, args=(inbox,), name="headrace", daemon=True).start()
-    inbox.put(job)
+    inbox.put(partial(copy_context().run, job))
 
 
 def _serve(inbox: SimpleQueue[_Job]) -> None:
