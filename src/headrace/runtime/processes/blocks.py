@@ -140,6 +140,10 @@ class Block:
         return loan
 
     @property
+    def size(self) -> int:
+        return os.fstat(self.descriptor).st_size
+
+    @property
     def lent(self) -> bool:
         return self in _loans
 
@@ -155,7 +159,7 @@ class Block:
         for size in sizes:
             offsets.append(end)
             end += _up(size, _ALIGNMENT)
-        if (size := os.fstat(self.descriptor).st_size) < end:
+        if (size := self.size) < end:
             try:
                 self._grow(size, _up(end, _HUGE_PAGE) if end > _HUGE_PAGE else end)
             except OSError:

@@ -9,6 +9,7 @@ import pickle
 import socket
 import struct
 from collections.abc import Sequence
+from time import sleep
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,9 @@ _MOST_LENT = 6
 
 _LEAST_LENT_SHARE = 1 / 16
 """A smaller part of a block is copied out, since it would pin the rest."""
+
+_PATIENCE_PER_BYTE = 1e-11
+"""Seconds to wait for a block to come free: a small part of what a new one would take."""
 
 _RECYCLED_BYTES = 64 * 1024 * 1024
 _LENGTH = struct.Struct("I")
@@ -149,6 +153,9 @@ class ParentEnd(_End):
 
     def _free_block(self) -> tuple[list[int], Block | None]:
         """A block that no element is a view of, and what `_Head.blocks` is to be."""
+        if self._blocks and all(block.lent for block in self._blocks.values()):
+            # A loop drops an element just after it gets the next, which is what set this off.
+            sleep(min(block.size for block in self._blocks.values()) * _PATIENCE_PER_BYTE)
         # A fork may retire a block at any moment, which ends its loan.
         states = [(n, block.lent, block.retired) for n, block in self._blocks.items()]
         self._blocks = {n: self._blocks[n] for n, _, retired in states if not retired}

@@ -25,6 +25,9 @@ _SLOW_BYTES_A_SECOND = 500e6
 
 _LARGEST_WHOLE_BATCH = 512 * 1024 * 1024
 
+_HUGE_ELEMENT = 64 * 1024 * 1024
+"""Beyond this, memory for a worker's second element costs more than the pause that it saves."""
+
 
 class ProcessWindow(Window):
     """There is no search for a number of workers: whoever asks for processes can use the cores."""
@@ -62,6 +65,8 @@ class ProcessWindow(Window):
 
     def capacity(self) -> int:
         wanted = self.piece if self._one_trip else super().capacity()
+        if self.meter.element_bytes > _HUGE_ELEMENT:
+            wanted = self.workers
         return min(wanted, max(self._affordable(), self.piece)) if self._budgeted else wanted
 
     def after_piece(self, piece: Piece) -> None:
