@@ -70,7 +70,8 @@ TestTranscoded = source(utf16_file)
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", "|"),
         CLEAN.replace("\n", "\n\n"),
-        CLEAN.replace("\n", "\n,,\n  \n"),
+        CLEAN.replace("\n", "\n,\n  \n"),
+        CLEAN + ",,\r\n" * 40 + ", ,",
         CLEAN.replace("\n", ",\n"),
         "Sales, 2024\n\n" + CLEAN.replace(",", ";"),
         "Sales\nExported on Monday\n\n" + CLEAN,
@@ -351,12 +352,14 @@ def test_names_above_numbers_are_a_header_below_a_title(read):
     assert outcomes(read("Sales\n" + CLEAN.replace(",", ";"))) == outcomes(ROWS)
 
 
-def test_a_row_of_missing_values_is_kept_if_it_has_a_quote_or_on_request(read):
-    def numbers(content, **options):
-        return [row["n"] for row in read(content, **options)]
+@pytest.mark.parametrize("buffer_size", [None, 1, 5])
+def test_bare_delimiters_are_missing_values_unless_they_end_the_file(read, buffer_size):
+    def numbers(content):
+        return [row["n"] for row in read(content, buffer_size=buffer_size)]
 
+    assert numbers("n,t\n,\n1,a\n,\n\n,\n2,b\n,\n,\n") == [None, 1, None, None, 2]
     assert numbers('n,t\n1,a\n"",\n,\n') == numbers('n\n1\n""\n\n') == [1, None]
-    assert numbers("n,t\n1,a\n,\n\n", keep_empty_rows=True) == [1, None]
+    assert list(read("1,a\n,\n", [0, "z"], buffer_size=buffer_size)) == [(1, "a"), (0, "z")]
 
 
 def test_a_float32_is_rounded_once(read):

@@ -32,6 +32,18 @@ def _expected(row):
     return plain({"n": number, "x": np.float64(real or math.nan), "t": text or None})
 
 
+def _rows(content):
+    """Without those of bare commas that are too short or long, or that end the file."""
+    lines = io.StringIO(content, newline="").readlines()
+    reader, rows, start = csv.reader(lines), [], 0
+    for row in reader:
+        bare = not lines[start].strip(", \r\n")
+        if not bare or (len(row) == 3 and "".join(lines[start:]).strip(", \r\n")):
+            rows.append(row)
+        start = reader.line_num
+    return rows
+
+
 def _field(rng):
     field = "".join(rng.choices(_PIECES, k=rng.choice([0, 1, 2, 3, 6])))
     field = rng.choice([field, field, repr(rng.gauss() * 10 ** rng.randint(-30, 30)), "-7"])
@@ -47,11 +59,10 @@ def trial(rng):
         field_delim=",",
         column_names=["n", "x", "t"],
         column_types={"n": np.int32, "x": float, "t": str},
-        keep_empty_rows=True,
         buffer_size=rng.choice([None, 9, 64]),
     )
     found = results(dataset)
-    expected = [_expected(row) for row in csv.reader(io.StringIO(content, newline="")) if row]
+    expected = list(map(_expected, _rows(content)))
     if found and isinstance(found[-1], hr.DataLossError):  # The module takes an open quote.
         assert "never closed" in str(found.pop())
         expected.pop()

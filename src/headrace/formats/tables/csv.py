@@ -25,10 +25,11 @@ from headrace.formats.tables.base import (
     require_columns,
     type_name,
 )
-from headrace.formats.tables.csv_fields import FieldReader, Fields
+from headrace.formats.tables.cell_kernels import padded
+from headrace.formats.tables.cells import CellReader, Cells
 from headrace.formats.tables.csv_head import Dialect, Head, unnamed
-from headrace.formats.tables.csv_kernels import find_rows
 from headrace.formats.tables.csv_values import Notation
+from headrace.formats.tables.row_kernels import split_csv
 
 _HEAD_BYTES = 128 * 1024
 _MOST_ROWS = 2**17
@@ -63,7 +64,8 @@ class _Rows(NamedTuple):
     """The whole rows at the front of some text."""
 
     data: NDArray[np.uint8]
-    starts: Numbers
+    marks: NDArray[np.int32]
+    widths: Numbers
     lines: Numbers
     """How many come before each row."""
 
@@ -130,9 +132,9 @@ class CsvFormat(TableFormat):
                 chosen = self.columns.among(head.names, name)
                 found = found or {column: {} for column in chosen}
                 parser = _Parser(self, name, head, pa.schema([(c, pa.float64()) for c in chosen]))
-                for fields in parser.all_fields(prefix[head.size :]):
+                for cells in parser.all_cells(prefix[head.size :]):
                     for slot, column in enumerate(chosen):
-                        found.get(column, {}).update(dict.fromkeys(fields.samples(slot)))
+                        found.get(column, {}).update(dict.fromkeys(cells.samples(slot)))
         require_columns([*self.columns.types, *self.defaults], found, names[0])
         return pa.schema((column, self._type(column, found[column], names[0])) for column in found)
 
@@ -166,13 +168,11 @@ class _Parser:
         self._sources = self._sources_in(head.names) if head.names else []
         self._given = form.given(schema).names
         places = {column: place for place, column in enumerate(head.names)}
-        self._reader = FieldReader(
-            len(head.names),
+        self._reader = CellReader(
             [places[source] for source in self._sources],
             schema.types,
-            head.delimiter,
-            form.dialect.quoted,
             form.notation,
+            quoted=form.dialect.quoted,
         )
 
     def _sources_in(self, names: list[str]) -> list[str]:
@@ -189,29 +189,33 @@ class _Parser:
         )
 
     def rows_in(self, data: NDArray[np.uint8]) -> _Rows:
-        room = min(len(data) // 2, _MOST_ROWS, _MOST_FIELDS // max(len(self._sources), 1)) + 1
-        starts, before = np.empty((2, room), np.int64)
-        dialect, delimiter = self._format.dialect, ord(self._head.delimiter)
-        count, size, lines = find_rows(
-            data, delimiter, dialect.quoted, dialect.keep_empty_rows, starts, before
-        )
-        return _Rows(data[:size], starts[:count], before[:count], lines)
+        form, width = self._format, max(len(self._head.names), 1)
+        room = min(len(data) // max(width, 2), _MOST_ROWS, _MOST_FIELDS // width) + 1
+        marks, (widths, before) = np.empty((room, width + 1), np.int32), np.empty((2, room), np.int64)
+        options = ord(self._head.delimiter), form.dialect.quoted, form.row_kind is dict
+        count, size, lines = split_csv(padded(data), len(data), *options, marks, widths, before)
+        return _Rows(data[:size], marks[:count], widths[:count], before[:count], lines)
 
-    def all_fields(self, data: bytes) -> Iterator[Fields]:
-        rest = np.frombuffer(bytearray(data + b"\n"), np.uint8)
+    def _cells(self, rows: _Rows) -> Cells:
+        """Of the rows that have the right number of them."""
+        whole = rows.widths == len(self._head.names)
+        return Cells(self._reader, rows.data, rows.marks if whole.all() else rows.marks[whole])
+
+    def all_cells(self, data: bytes) -> Iterator[Cells]:
+        rest = np.frombuffer(bytearray(data) + b"\n", np.uint8)
         while len((rows := self.rows_in(rest)).data):
-            yield Fields(self._reader, rows.data, rows.starts)
+            yield self._cells(rows)
             rest = rest[len(rows.data) :]
 
     def elements(self, rows: _Rows, first_line: int, convert: Convert) -> Chunk:
-        fields, width = Fields(self._reader, rows.data, rows.starts), len(self._head.names)
+        width = len(self._head.names)
         problems = {
-            slot: f"it has {fields.widths[slot]} fields, but the table has {width}."
-            for slot in np.flatnonzero(fields.widths != width).tolist()
+            slot: f"it has {rows.widths[slot]} fields, but the table has {width}."
+            for slot in np.flatnonzero(rows.widths != width).tolist()
         }
         good = EMPTY
-        if len(slots := np.flatnonzero(fields.widths == width)):
-            table, misfits = self._table(fields)
+        if len(slots := np.flatnonzero(rows.widths == width)):
+            table, misfits = self._table(self._cells(rows))
             if misfits:
                 problems |= {int(slots[index]): problem for index, problem in misfits.items()}
                 table = table.take(np.delete(np.arange(len(slots)), list(misfits)))
@@ -222,13 +226,13 @@ class _Parser:
         }
         return with_failures(good, failures)
 
-    def _table(self, fields: Fields) -> tuple[pa.RecordBatch, dict[int, str]]:
+    def _table(self, cells: Cells) -> tuple[pa.RecordBatch, dict[int, str]]:
         """The rows, and what is wrong with some of them."""
         form, columns = self._format, []
         misfits: dict[int, str] = {}
         for slot, source in enumerate(self._sources):
             declared = form.row_kind is tuple or source in form.columns.types
-            values, unfit = fields.column(slot, declared)
+            values, unfit = cells.column(slot, declared)
             columns.append(values)
             for index, field in unfit.items():
                 misfits.setdefault(index, self._misfit(source, values.type, field, declared))
@@ -275,5 +279,5 @@ class _Scanner(text.RowScanner):
         if len(self.data):
             self.data = np.append(self.data, np.uint8(ord("\n")))
             yield from self.scan()
-        if len(self.data):
+        if ord('"') in self.data:  # Anything else that is left is padding.
             raise DataLossError("a quote in this row is never closed")

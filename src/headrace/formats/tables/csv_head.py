@@ -51,7 +51,6 @@ class Dialect:
     header: bool | None
     column_names: tuple[str, ...] | None
     skip_rows: int | None
-    keep_empty_rows: bool
 
     def head(self, text: bytes, name: str, *, named: bool) -> Head:
         """`named` is false if the header's text does not matter."""
@@ -165,7 +164,11 @@ def _names_above_numbers(rows: list[_Row]) -> int:
 
 def _may_be_more_header(rows: list[_Row]) -> bool:
     """Whether the first of these rows looks like names or units, rather than data."""
-    return _names_above_numbers(rows) > 1 and not any(map(_NUMBER.fullmatch, rows[0].cells))
+    return (
+        bool(rows)
+        and not any(map(_NUMBER.fullmatch, rows[0].cells))
+        and _names_above_numbers(rows) > 1
+    )
 
 
 def _below_title(rows: list[_Row]) -> _Row:

@@ -40,10 +40,9 @@ class Notation:
         """Stands for any plain fraction. Like some of those, it is a number to a rival too."""
         return f"1{self.decimal}000".encode()
 
-    def suspect_lengths(self, delimiter: str) -> int:
-        """A bit for each length at which a run of digits and signs may not be what it seems."""
-        if delimiter in f"+-eE{self.decimal}0123456789":
-            return -1
+    @property
+    def suspect_lengths(self) -> int:
+        """A bit for each length at which a number may stand for a missing value."""
         numeric = [mark for mark in self.missing if any(map(str.isdigit, mark))]
         return sum({1 << min(len(mark.strip()), 62) for mark in numeric})
 

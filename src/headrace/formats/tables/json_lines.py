@@ -1,6 +1,7 @@
 """Reads files with one JSON object on each line."""
 
 import json
+import sys
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -27,6 +28,9 @@ from headrace.formats.tables.base import Convert, TableFormat, require_columns
 _GLANCES = (32, 1024)
 _FEW_LINES = 8
 """Up to so many are read sooner without Arrow."""
+
+_BYTES_PER_LOAD = 32 * 2**20
+_flat_bytes = 0
 
 _ByKey = dict[str, Callable[[Any], Any]]
 
@@ -63,6 +67,17 @@ def _solid_lines(data: NDArray[np.uint8], start: int, ends: Numbers) -> tuple[Bl
         solid[line] = (data[starts[line] : ends[line]] > ord(" ")).any()
     numbers = np.flatnonzero(solid)
     return Blobs(data, starts[numbers], ends[numbers]), numbers
+
+
+def _is_flat(schema: pa.Schema) -> bool:
+    return bool(schema) and not any(kind.num_fields or kind == ANY for kind in schema.types)
+
+
+def _kernels_pay(lines: Blobs) -> bool:
+    """They wait until Arrow has spent about as long as loading Numba would take."""
+    global _flat_bytes
+    _flat_bytes += int(lines.ends[-1] - lines.starts[0])
+    return _flat_bytes > _BYTES_PER_LOAD or "numba" in sys.modules
 
 
 class JsonLinesFormat(TableFormat, SpanFormat):
@@ -151,7 +166,7 @@ class JsonLinesFormat(TableFormat, SpanFormat):
         if known is None or known[0] is not schema:
             fields = {f.name: json_values.converter(f.type, f.name in self.types) for f in schema}
             scalars = None
-            if fields and not any(pa.types.is_nested(kind) or kind == ANY for kind in schema.types):
+            if _is_flat(schema):
                 (missing,) = self.chunk(pa.RecordBatch.from_pylist([{}], schema)).rows()
                 scalars = {f.name: json_values.scalar(f.type, missing[f.name]) for f in schema}
             known = _converters[self] = schema, fields, scalars
@@ -184,7 +199,12 @@ class JsonLinesFormat(TableFormat, SpanFormat):
         )
 
     def _at_once(self, lines: Blobs, schema: pa.Schema) -> pa.Table | None:
-        """Lets Arrow parse the lines, unless one of them needs a closer look."""
+        """Parses all the lines together, unless one of them needs a closer look."""
+        if _is_flat(schema) and _kernels_pay(lines):
+            from headrace.formats.tables import json_cells
+
+            if (table := json_cells.table_of(lines, schema)) is not None:
+                return table
         data = lines.values
         last = lines.ends - 1
         for mark in b"\n\r":
