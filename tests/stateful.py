@@ -206,6 +206,7 @@ PIPELINES = {
     "json lines": lambda: hr.JsonLinesDataset(
         _lines("a.jsonl", [json.dumps({"n": number}) for number in range(24)])
     ),
+    "strings": lambda: stream().map(lambda x: np.array([str(x)], "T")).shuffle(3, seed=0),
     "sql": _counted_in_sql,
     "parquet": lambda: hr.ParquetDataset(_data("numbers.parquet")),
 }

@@ -1,7 +1,9 @@
 import io
 import os
+import zlib
 from fractions import Fraction
 
+import msgpack
 import numpy as np
 import pytest
 
@@ -159,6 +161,22 @@ def test_damaged_foreign_and_newer_checkpoints_are_refused(tmp_path):
             (tmp_path / "state").write_bytes(bad)
             with pytest.raises(hr.Error):
                 iter(dataset).restore(tmp_path / "state")
+
+
+@pytest.mark.parametrize("key", ["_unfinished", "_aligned", "_step", "_draining"])
+@pytest.mark.parametrize("value", [None, -1, "text"])
+def test_a_sealed_state_with_a_part_of_another_kind_is_refused(key, value):
+    dataset = hr.Dataset.range(9).filter(lambda x: x).shuffle(3, seed=0).batch(2)
+    with dataset.iterator(epoch=0) as iterator:
+        first, state = next(iterator), iterator.state_dict()
+        content = msgpack.unpackb(state["payload"])
+        for _, _, (*_, cursor) in content["state"], *content["parts"]:
+            if type(cursor) is list and cursor[0] == "dict" and key in cursor[1]:
+                cursor[2][cursor[1].index(key)] = value
+        payload = msgpack.packb(content)
+        with pytest.raises(hr.DataLossError, match=f"damaged .*`{key}` cannot be"):
+            iterator.load_state_dict(state | {"payload": payload, "checksum": zlib.crc32(payload)})
+        assert outcomes([first, *iterator]) == outcomes(dataset.iterator(epoch=0))
 
 
 def test_a_failed_save_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):

@@ -1,7 +1,9 @@
 import csv
 import gzip
 import io
+import math
 import random
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -177,6 +179,15 @@ def test_numbers_are_read_as_python_reads_them(read, digits, buffer_size):
         {"y": np.float64(y or "nan"), "n": np.int64(n) if n else None, "x": np.float64(x)}
         for n, x, y in rows
     )
+
+
+def test_long_floats_are_rounded_right_even_close_to_a_tie(read):
+    rng = random.Random(0)
+    numbers = [rng.random() * 10 ** rng.randint(-5, 17) for _ in range(2000)]
+    ties = [(Decimal(x) + Decimal(math.nextafter(x, math.inf))) / 2 for x in numbers]
+    fields = [f"{tie:.{digits}g}" for tie in ties for digits in (16, 17, 18, 19, 25)]
+    (batch,) = read("\n".join(fields), [np.float64]).batch(len(fields))
+    assert batch[0].tolist() == list(map(float, fields))
 
 
 @pytest.mark.parametrize("field", ["-", ".", "e5", "1e", "1e-", "1.2.3", "--1", "1 2", "1-"])

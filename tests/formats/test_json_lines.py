@@ -6,7 +6,7 @@ import pytest
 
 import headrace as hr
 from headrace import JsonLinesDataset
-from headrace.formats.tables import text
+from headrace.formats.tables import json_lines, text
 
 from conformance import source
 from support import outcomes, plain, results
@@ -24,6 +24,12 @@ def read(tmp_path):
         return JsonLinesDataset(path, *args, **options)
 
     return dataset
+
+
+@pytest.fixture(autouse=True, params=["Arrow", "kernels"])
+def parser(request, monkeypatch):
+    """Otherwise the choice would depend on what the process has done before."""
+    monkeypatch.setattr(json_lines, "_kernels_pay", lambda _: request.param == "kernels")
 
 
 def two_files(folder):

@@ -87,6 +87,22 @@ def test_elements_come_back_with_their_types(tmp_path):
     assert outcomes(loaded[[11, 0, 4]]) == [plain(rows[at]) for at in (11, 0, 4)]
 
 
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e5m2", "int4", "text"])
+def test_newer_dtypes_need_no_pickle(tmp_path, name):
+    dtype = np.dtypes.StringDType(na_object=None)
+    if name != "text":
+        dtype = np.dtype(getattr(pytest.importorskip("ml_dtypes"), name))
+    values = np.arange(8).reshape(4, 2).astype(dtype)
+    rows = hr.Dataset.range(4).map(lambda x: values[x])
+    rows.save(tmp_path)
+    with iter(rows.shuffle(4, seed=0)) as first, iter(rows.shuffle(4, seed=0)) as second:
+        head = next(first)
+        second.load_state_dict(first.state_dict())
+        for found in [head, *second], list(hr.Dataset.load(tmp_path)):
+            assert {row.dtype for row in found} == {dtype}
+            assert sorted(row.tolist() for row in found) == values.tolist()
+
+
 def test_batches_and_specs_are_those_of_the_original(tmp_path):
     ragged = hr.Ragged(np.arange(9), [0, 2, 4, 9, 9])
     words = hr.Ragged(list("abcd"), [0, 1, 1, 2, 4])

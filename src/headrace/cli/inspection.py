@@ -16,8 +16,8 @@ from headrace.cli.columns import is_bytes
 from headrace.cli.reporting import Result, counted
 from headrace.cli.sources import READERS, TABLES, Part, Source
 from headrace.cli.text import base64_of, json_lines, json_values
+from headrace.core.chunks.arrow import ANY, is_list, nulls_of
 from headrace.formats import files
-from headrace.formats.arrow import ANY, is_list, nulls_of
 from headrace.formats.example.inference import SAMPLE_BYTES, SAMPLE_RECORDS
 from headrace.formats.tables.base import type_name
 from headrace.stats import cells

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from headrace.cli.columns import LEAVE_OUT, UnfitError, each_column, is_simple, is_text, whole
-from headrace.formats.arrow import ANY, is_list
+from headrace.core.chunks.arrow import ANY, is_list
 
 Fallback = Callable[[pa.Array], pa.Array]
 """Makes text of a column whose type has no spelling of its own, such as bytes."""

@@ -16,7 +16,7 @@ from pyarrow import types
 import headrace as hr
 from headrace.cli import text
 from headrace.cli.columns import LEAVE_OUT, UnfitError, each_column, is_bytes, is_simple, whole
-from headrace.formats.arrow import ANY, is_list
+from headrace.core.chunks.arrow import ANY, is_list
 from headrace.formats.compression import Compressor
 from headrace.runtime.threads import Task
 

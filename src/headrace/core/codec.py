@@ -12,10 +12,12 @@ from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.dtypes import StringDType
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from headrace.core import chunk_codec, chunks, standard_values
@@ -32,6 +34,7 @@ MAX_NESTING = 48
 _MAX_DEPTH = 2 * MAX_NESTING + 32
 _PIECE_BYTES = 2**30  # MessagePack holds no more than 4 GiB in one piece.
 _UNCHECKED_BYTES = 4096
+_NARROW = "ml_dtypes"
 
 _PLAIN = frozenset({type(None), bool, float, bytes})
 _UNTAGGED = _PLAIN | {int, str}
@@ -62,6 +65,22 @@ def tensor_parts(tensor: Any) -> tuple[Any, ...]:
     """The dtype, shape and bytes of a dense torch tensor on the CPU."""
     raw = tensor.detach().reshape(-1).contiguous().view(sys.modules["torch"].uint8)
     return str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape), raw.numpy()
+
+
+def is_narrow(dtype: np.dtype[Any]) -> bool:
+    """Whether it is one of the numbers that ml_dtypes adds to NumPy, such as bfloat16."""
+    return dtype.type.__module__ == _NARROW
+
+
+def descr_of(dtype: np.dtype[Any]) -> Any:
+    return f"{_NARROW}.{dtype.name}" if is_narrow(dtype) else dtype_to_descr(dtype)
+
+
+def dtype_from(descr: Any) -> np.dtype[Any]:
+    if not str(descr).startswith(f"{_NARROW}."):
+        return descr_to_dtype(descr)
+    import_module(_NARROW)  # It tells NumPy its names.
+    return np.dtype(descr.partition(".")[2])  # type: ignore[no-any-return]
 
 
 class Encoder:
@@ -112,10 +131,14 @@ class Encoder:
         if kind is np.ndarray or kind is np.memmap:
             if value.dtype == object:
                 return "objects", value.shape, value.ravel().tolist()
-            if not value.dtype.hasobject and value.dtype.isbuiltin != 2:
+            if value.dtype.kind == "T":
+                names = filter(partial(hasattr, value.dtype), ("na_object", "coerce"))
+                options = {name: getattr(value.dtype, name) for name in names}
+                return "strings", value.shape, value.ravel().tolist(), options
+            if not value.dtype.hasobject and (value.dtype.isbuiltin != 2 or is_narrow(value.dtype)):
                 raw = value.tobytes()
                 pieces = [raw[at : at + _PIECE_BYTES] for at in range(0, len(raw), _PIECE_BYTES)]
-                return "ndarray", dtype_to_descr(value.dtype), value.shape, *pieces
+                return "ndarray", descr_of(value.dtype), value.shape, *pieces
         if isinstance(value, np.generic):
             return "scalar", np.asarray(value)
         if isinstance(value, chunks.Chunk | chunks.Failure):
@@ -141,14 +164,17 @@ class Encoder:
         if is_instance_of(value, "torch", "Tensor") and value.is_cpu and not value.is_sparse:
             return "tensor", *tensor_parts(value)
         if isinstance(value, Spec):
-            return "spec", value.shape, dtype_to_descr(np.dtype(value.dtype)), value.observed
+            return "spec", value.shape, descr_of(np.dtype(value.dtype)), value.observed
         for tag, parts_of in _REGISTERED.items():
             if (parts := parts_of(value)) is not None:
                 return tag, *parts
         return standard_values.parts_of(value) or ("pickle", self._pickled(value))
 
     def _pickled(self, value: Any) -> bytes:
-        problem = f"Cannot save the {type(value).__qualname__} that stage {self._owner} holds"
+        dtype = f" of {value.dtype}" if isinstance(value, np.ndarray) else ""
+        problem = (
+            f"Cannot save the {type(value).__qualname__}{dtype} that stage {self._owner} holds"
+        )
         if not self._allow_pickle:
             raise FailedPreconditionError(
                 f"{problem} without pickle. Pass `allow_pickle=True` both to write and to read, "
@@ -226,7 +252,7 @@ def require_alike(fresh: dict[str, Any], saved: dict[str, Any], free: Container[
 
 def _is_like(fresh: Any, value: Any) -> bool:
     if type(fresh) is int:
-        return isinstance(value, int | np.integer) and 0 <= value < 2**63
+        return isinstance(value, int | np.integer) and 0 <= int(value) < 2**63
     if isinstance(fresh, np.ndarray):
         return type(value) is np.ndarray and (value.dtype, value.ndim) == (fresh.dtype, fresh.ndim)
     kinds: Any = bool | np.bool_, chunks.Chunk, dict, list, set, deque
@@ -272,7 +298,7 @@ _stand_in: Any = lru_cache(namedtuple)
 
 def _ndarray(descr: Any, shape: tuple[int, ...], *pieces: bytes) -> Any:
     raw = b"".join(pieces)
-    array = chunk_codec.array_in(raw, descr_to_dtype(descr), shape)
+    array = chunk_codec.array_in(raw, dtype_from(descr), shape)
     if array.nbytes != len(raw):
         raise ValueError(f"an array of {len(raw)} bytes cannot have the shape {shape}")
     return array.copy()
@@ -322,7 +348,8 @@ _DECODERS: dict[str, Callable[..., Any]] = {
     "pickle": _unpickled,
     "ragged": Ragged,
     "scalar": lambda array: array[()],
-    "spec": lambda shape, dtype, observed: Spec(shape, descr_to_dtype(dtype), observed=observed),
+    "spec": lambda shape, dtype, observed: Spec(shape, dtype_from(dtype), observed=observed),
     "str": lambda raw: raw.decode(errors="surrogatepass"),
+    "strings": lambda shape, items, options: np.array(items, StringDType(**options)).reshape(shape),
     "tensor": _tensor,
 }

@@ -25,6 +25,9 @@ class Cursor(Generic[_N]):
     saved: ClassVar[tuple[str, ...]] = ()
     """The attributes that make up the state. They may hold stages, chunks, arrays and elements."""
 
+    free: ClassVar[tuple[str, ...]] = ()
+    """The parts of the state that need not keep their first kind, where an int is a count."""
+
     steps: bool = False
     """Whether the cursor implements `step`."""
 

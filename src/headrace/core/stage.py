@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.core.chunks import EMPTY, END, Chunk, Failure, Marker, Rows, concat
-from headrace.core.codec import Encoder, Saveable
+from headrace.core.codec import Encoder, Saveable, require_alike
 from headrace.core.errors import Cancelled, noted
 from headrace.core.meter import SLOW_CALL_SECONDS, Meter
 from headrace.core.node import Node
@@ -227,6 +227,7 @@ class Stage(Saveable):
         if self.node.transparent:
             self.cursor.restore_input(state)
         else:
+            require_alike(self.cursor.state(), state["cursor"], self.cursor.free)
             self.cursor.restore(state["cursor"])
             self._replace_held(state["pending"])
 

@@ -21,7 +21,7 @@ def sliceable(leaf: Any) -> Any:
         return leaf
     import pyarrow as pa
 
-    from headrace.formats.arrow import to_chunk
+    from headrace.core.chunks.arrow import to_chunk
 
     rows: Any = to_chunk(leaf if is_table else pa.table({"values": leaf}))
     return (rows if is_table else rows.children[0]).lend()

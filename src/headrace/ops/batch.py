@@ -171,6 +171,7 @@ class StackingCursor(UnaryCursor[_S]):
 
 class BatchCursor(StackingCursor[Batch]):
     saved: ClassVar[tuple[str, ...]] = ("input", "_unfinished", "_aligned", "_shift")
+    free = ("_shift",)
     _unfinished = EMPTY  # Good elements that came before a failure.
     _shift: int | None = 0  # Batch i starts at i * size + shift, until there is a failure.
 

@@ -8,6 +8,7 @@ import copy
 from bisect import bisect_right
 from collections.abc import Callable
 from itertools import accumulate
+from operator import index
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from headrace.core.chunks import (
@@ -274,6 +275,11 @@ class CacheCursor(Cursor[_C]):
 
     def restore(self, state: State) -> None:
         store, origin = self.node.store, state["filled"]
+        for draws, _, _ in filter(None, (origin, state["origin"])):
+            if len([Draw(*map(index, draw)) for draw in draws]) != len(
+                self.node.input.random_stages
+            ):
+                raise ValueError("the seeds of a cache are not those of its input")
         if self.node.input.random_stages and origin != (store.filled and store.filled.origin):
             store.filled = None if origin is None else Filled(origin, None)
         if "input" in state:

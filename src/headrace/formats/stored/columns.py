@@ -14,14 +14,21 @@ from numpy.typing import NDArray
 
 from headrace.core import chunk_codec
 from headrace.core.chunks import Array, Blobs, Chunk, Rows, Sequences, Spans, Struct, Traced
-from headrace.core.codec import MAX_NESTING, Encoder, decode, unpacked
+from headrace.core.codec import (
+    MAX_NESTING,
+    Encoder,
+    decode,
+    descr_of,
+    dtype_from,
+    is_narrow,
+    unpacked,
+)
 from headrace.core.ragged import splits_from
 from headrace.core.structure import Layout
 from headrace.formats.reader import Numbers
 
 ALIGNMENT = 64
 
-_NUMBERS = "biufcmM"
 _PYTHON_NUMBERS = {bool: np.bool_, int: np.int64, float: np.float64}
 _SPLIT = np.dtype("<i8")
 _SPANS: dict[str, type[Spans] | None] = {
@@ -32,6 +39,10 @@ _SPANS: dict[str, type[Spans] | None] = {
 _dtype_and_shape = attrgetter("dtype", "shape")
 
 Bytes = NDArray[np.uint8]
+
+
+def _is_number(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biufcmM" or is_narrow(dtype)
 
 
 def _aligned(size: Any) -> Any:
@@ -53,13 +64,13 @@ class BlockEncoder:
             return self._column(chunk.records, depth)
         if isinstance(chunk, Struct):
             return self._struct(chunk.layout, self._column, chunk.children, depth)
-        if isinstance(chunk, Array) and chunk.array.dtype.kind in _NUMBERS:
+        if isinstance(chunk, Array) and _is_number(chunk.array.dtype):
             return self._leaf("array", chunk.array)
         if isinstance(chunk, Blobs):
             return self._leaf("bytes", *chunk.packed([chunk]))
         if isinstance(chunk, Sequences):
             # Unlike other arrays of varying length, these make a `Ragged` when they are batched.
-            if chunk.values.dtype.kind in _NUMBERS:
+            if _is_number(chunk.values.dtype):
                 return self._leaf("ragged", *chunk.packed([chunk]))
             return self._values("ragged values", chunk.rows())
         return self._rows(chunk.items if isinstance(chunk, Rows) else chunk.rows(), depth)
@@ -82,7 +93,7 @@ class BlockEncoder:
         if kind in _PYTHON_NUMBERS and (kind is not int or max(map(abs, rows)) < 2**63):
             return self._leaf("numbers", np.array(rows, _PYTHON_NUMBERS[kind]))
         is_array = kind is np.ndarray and all(row.ndim for row in rows)
-        if (is_array or (kind and isinstance(first, np.generic))) and first.dtype.kind in _NUMBERS:
+        if (is_array or (kind and isinstance(first, np.generic))) and _is_number(first.dtype):
             forms = set(map(_dtype_and_shape, rows))
             if len(forms) == 1:
                 return self._leaf("array", np.array(rows, first.dtype))
@@ -103,7 +114,7 @@ class BlockEncoder:
         for array in [values] if splits is None else [splits.astype(_SPLIT, copy=False), values]:
             flat = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
             self.buffers += flat, bytes(-len(flat) % ALIGNMENT)
-        return [kind, values.dtype.str, values.shape[1:]]
+        return [kind, descr_of(values.dtype), values.shape[1:]]
 
 
 def _splits(rows: list[Any]) -> Numbers:
@@ -155,8 +166,8 @@ class Form:
     def _column(self, column: list[Any], depth: int) -> _Build:
         kind, *parts = column
         if kind != "struct":
-            dtype, shape = np.dtype(str(parts[0])), tuple(map(index, parts[1]))
-            if dtype.kind not in _NUMBERS:
+            dtype, shape = dtype_from(str(parts[0])), tuple(map(index, parts[1]))
+            if not _is_number(dtype):
                 raise TypeError(f"{dtype} is no type of number")
             self._leaves.append(_Leaf(dtype, shape, _SPANS[kind]))
             return lambda leaves, _: self._finished(kind, next(leaves))

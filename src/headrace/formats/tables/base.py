@@ -10,11 +10,10 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from headrace.core.chunks import Chunk, Failure, Rows, failed
+from headrace.core.chunks import Chunk, Failure, Rows, arrow, failed
 from headrace.core.errors import Error, InvalidArgumentError
 from headrace.core.lazy import cached_property
 from headrace.core.spec import as_dtype
-from headrace.formats import arrow
 from headrace.formats.reader import Block, Bookmark, Format
 
 EXACT_IN_FLOAT = 2**53

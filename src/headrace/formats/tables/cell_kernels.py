@@ -62,7 +62,9 @@ def _window_bits(typing_context: Any, data: Any, at: Any, low: Any, count: Any) 
         firsts = (builder.insert_element(kind(None), byte, at.type(0)) for byte in values[2:])
         lows, counts = (builder.shuffle_vector(first, first, lanes(None)) for first in firsts)
         pointer = builder.bitcast(builder.gep(array.data, [at]), kind.as_pointer())
-        found = builder.icmp_unsigned("<", builder.sub(builder.load(pointer, align=1), lows), counts)
+        found = builder.icmp_unsigned(
+            "<", builder.sub(builder.load(pointer, align=1), lows), counts
+        )
         return builder.bitcast(found, at.type)
 
     return types.uint64(data, types.int64, types.uint8, types.uint8), generate
@@ -156,7 +158,7 @@ def _exponent(data: Bytes, at: int, end: int) -> tuple[int, int]:
 def _eight_digits(word: np.uint64) -> np.uint64:
     word = (word * _word(10 << 8 | 1) >> _word(8)) & _word(0x00FF00FF00FF00FF)
     word = (word * _word(100 << 16 | 1) >> _word(16)) & _word(0x0000FFFF0000FFFF)
-    return word * _word(10_000 << 32 | 1) >> _word(32)  # type: ignore[no-any-return]
+    return word * _word(10_000 << 32 | 1) >> _word(32)
 
 
 @inline
@@ -188,7 +190,10 @@ def _mantissa(notes: Ints, row: int, point: int) -> tuple[bool, int, int, int]:
     before_middle = in_middle - _word(in_low | in_middle != 0)
     before_high = in_high - _word(points != 0)
     before = _sum_of_bytes((before_high & _ONES) + (before_middle & _ONES) + (before_low & _ONES))
-    carry_high, carry_middle = (high & before_high) >> _word(56), (middle & before_middle) >> _word(56)
+    carry_high, carry_middle = (
+        (high & before_high) >> _word(56),
+        (middle & before_middle) >> _word(56),
+    )
     high = _eight_digits(high + (high & before_high) * _word(255))
     middle = _eight_digits(middle + (middle & before_middle) * _word(255) + carry_high)
     low = _eight_digits(low + (low & before_low) * _word(255) + carry_middle)
@@ -229,7 +234,9 @@ def _unquote(data: Bytes, at: int, end: int) -> int:
 
 
 @inline
-def _note_number(data: Bytes, at: int, end: int, real: bool, suspect: int, notes: Ints, row: int) -> None:
+def _note_number(
+    data: Bytes, at: int, end: int, real: bool, suspect: int, notes: Ints, row: int
+) -> None:
     while byte_at(data, at) == SPACE and at < end:
         at += 1
     negative = byte_at(data, at) == _MINUS
@@ -243,23 +250,35 @@ def _note_number(data: Bytes, at: int, end: int, real: bool, suspect: int, notes
         notes[_word(_SCALE + row)] = 2 * scale + (stop < end)
     for word in range(3):
         at = stop - _MOST_BYTES + 8 * word
-        notes[_word(_HIGH + word * TILE + row)] = load64(data, at) if stop >= _MOST_BYTES else _word_before(data, at + 8)
+        notes[_word(_HIGH + word * TILE + row)] = (
+            load64(data, at) if stop >= _MOST_BYTES else _word_before(data, at + 8)
+        )
 
 
 @inline
 def _read_numbers(
-    notes: Ints, real: bool, least: int, most: int, point: int, strict: int, states: Bytes, values: Ints
+    notes: Ints,
+    real: bool,
+    least: int,
+    most: int,
+    point: int,
+    strict: int,
+    states: Bytes,
+    values: Ints,
 ) -> None:
     """It has no branch, so that the compiler makes it read several numbers at once."""
     for row in range(len(states)):
         valid, number, points, whole = _mantissa(notes, row, point)
-        places, sign = notes[_word(_COUNT + row)] - whole - points, 1 - 2 * notes[_word(_NEGATIVE + row)]
+        places, sign = (
+            notes[_word(_COUNT + row)] - whole - points,
+            1 - 2 * notes[_word(_NEGATIVE + row)],
+        )
         valid &= (notes[_word(_LEAD + row)] != _ZERO) | (whole < 2)
         if real:
             valid &= (strict == 0) | ((whole > 0) & (places >= points))
-            fits = _word(number) < 2**62
+            fits = (number >= 0) & (number < 2**62)
             exact, value = _scaled(number * fits, (notes[_word(_SCALE + row)] >> 1) - places)
-            number = np.float64(value * sign).view(np.int64)
+            number = int(np.float64(value * sign).view(np.int64))
             state = FRACTION if fits & exact & (number & _LAST_BITS != _HALFWAY) else LONG
             if points | notes[_word(_SCALE + row)] == 0:
                 state = WHOLE if whole < 16 else TEXT  # More digits must not be rounded unseen.
@@ -273,12 +292,21 @@ def _read_numbers(
 
 @inline
 def _read_tile(
-    data: Bytes, marks: Marks, kind: int, column: Ints, notation: tuple[int, int, int, int], notes: Ints, states: Bytes, values: Ints, ends: Marks
+    data: Bytes,
+    marks: Marks,
+    kind: int,
+    column: Ints,
+    notation: tuple[int, int, int, int],
+    notes: Ints,
+    states: Bytes,
+    values: Ints,
+    ends: Marks,
 ) -> None:
     _, place, least, most = column
     quote, point, suspect, strict = notation
     for row in range(len(states)):
-        first, end = marks[_word(row), _word(place)] + 1, np.int64(marks[_word(row), _word(place + 1)])
+        first = marks[_word(row), _word(place)] + 1
+        end = marks[_word(row), _word(place + 1)]
         state = TEXT if first < end else EMPTY
         if byte_at(data, first) == quote:
             first, end = first + 1, _unquote(data, first + 1, end)
@@ -324,7 +352,9 @@ def read_cells(
             elif column[0] == INTEGER:
                 _read_tile(data, tile, INTEGER, column, notation, notes, told, read, stops)
             else:
-                _read_tile(data, tile, min(column[0], TRUTH), column, notation, notes, told, read, stops)
+                _read_tile(
+                    data, tile, min(column[0], TRUTH), column, notation, notes, told, read, stops
+                )
             found = 0
             for row in range(len(told)):
                 found |= 1 << told[row]

@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from headrace.core.chunks import Blobs
-from headrace.formats.arrow import dtype_of
+from headrace.core.chunks.arrow import dtype_of
 from headrace.formats.reader import Numbers
 from headrace.formats.tables import cell_kernels as kernels
 from headrace.formats.tables.base import integer_range

@@ -11,9 +11,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from headrace.core.chunks import EMPTY, Chunk, with_failures
+from headrace.core.chunks.arrow import nulls_of
 from headrace.core.errors import DataLossError, InvalidArgumentError
 from headrace.core.spec import Spec
-from headrace.formats.arrow import nulls_of
 from headrace.formats.reader import Block, Bookmark, Numbers
 from headrace.formats.scanner import within_limit
 from headrace.formats.streams import Stream
@@ -191,7 +191,10 @@ class _Parser:
     def rows_in(self, data: NDArray[np.uint8]) -> _Rows:
         form, width = self._format, max(len(self._head.names), 1)
         room = min(len(data) // max(width, 2), _MOST_ROWS, _MOST_FIELDS // width) + 1
-        marks, (widths, before) = np.empty((room, width + 1), np.int32), np.empty((2, room), np.int64)
+        marks, (widths, before) = (
+            np.empty((room, width + 1), np.int32),
+            np.empty((2, room), np.int64),
+        )
         options = ord(self._head.delimiter), form.dialect.quoted, form.row_kind is dict
         count, size, lines = split_csv(padded(data), len(data), *options, marks, widths, before)
         return _Rows(data[:size], marks[:count], widths[:count], before[:count], lines)

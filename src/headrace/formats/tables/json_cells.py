@@ -1,4 +1,4 @@
-"""Reads lines of JSON that a program wrote alike, several times as fast as Arrow. It loads Numba."""
+"""Reads lines of JSON that are all written alike. Importing this module loads Numba."""
 
 import json
 from functools import lru_cache
@@ -27,7 +27,7 @@ def _plan(schema: pa.Schema) -> tuple[CellReader, list[Blobs]]:
 
 
 def table_of(lines: Blobs, schema: pa.Schema) -> pa.Table | None:
-    """For a schema of scalars. None unless each line has all its keys in order, and plain values."""
+    """For a schema of scalars. None unless each line has its keys in order, and plain values."""
     reader, spellings = _plan(schema)
     data = padded(np.require(lines.values, requirements="W"))
     marks = np.empty((lines.length, 2 * len(schema)), np.int32)

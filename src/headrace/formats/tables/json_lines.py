@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from pyarrow import json as arrow_json
 
 from headrace.core.chunks import EMPTY, Blobs, Chunk, Failure, Rows, with_failures
+from headrace.core.chunks.arrow import ANY
 from headrace.core.errors import InvalidArgumentError
-from headrace.formats.arrow import ANY
 from headrace.formats.lines import is_text, line_boundaries
 from headrace.formats.reader import Block, Bookmark, Numbers
 from headrace.formats.scanner import within_limit

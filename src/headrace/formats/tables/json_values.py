@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from headrace.formats.arrow import ANY, dtype_of
+from headrace.core.chunks.arrow import ANY, dtype_of
 from headrace.formats.tables.base import EXACT_IN_FLOAT, arrow_type, integer_range, type_name
 
 MAX_KEYS = 256

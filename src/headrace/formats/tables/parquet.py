@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from headrace.core.chunks import EMPTY, Chunk, Failure, concat, failed, with_failures
+from headrace.core.chunks.arrow import Picker
 from headrace.core.errors import DataLossError, InvalidArgumentError
 from headrace.core.ragged import splits_from
-from headrace.formats.arrow import Picker
 from headrace.formats.files import open_file
 from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Numbers, Report, Table
 from headrace.formats.tables.base import Convert, TableFormat, require_columns

@@ -50,7 +50,14 @@ def _past_quotes(data: Bytes, at: int) -> tuple[int, int]:
 
 @kernel
 def split_csv(
-    data: Bytes, size: int, delimiter: int, quoted: bool, padded: bool, marks: Marks, widths: Ints, before: Ints
+    data: Bytes,
+    size: int,
+    delimiter: int,
+    quoted: bool,
+    padded: bool,
+    marks: Marks,
+    widths: Ints,
+    before: Ints,
 ) -> tuple[int, int, int]:
     """Writes each whole row's marks, its number of cells, and the number of lines `before` it.
 
@@ -93,10 +100,10 @@ def split_csv(
 def split_json(
     data: Bytes, starts: Ints, ends: Ints, between: Bytes, stops: Ints, columns: Ints, marks: Marks
 ) -> bool:
-    """Writes two marks for each value, if each line has just these texts `between` its values, which end at `stops`.
+    """Writes two marks for each value, if each line has just these texts `between` its values.
 
-    A null becomes an empty cell. Values must be text without escapes where their column is `RAW`,
-    and elsewhere anything but text.
+    They end at `stops`. A null becomes an empty cell. Values must be text without escapes where
+    their column is `RAW`, and elsewhere anything but text.
     """
     for row in range(np.uint64(len(starts))):
         at, stop = starts[row], 0
