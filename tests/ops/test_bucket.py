@@ -4,7 +4,7 @@ import pytest
 import headrace as hr
 
 from conformance import operator
-from support import Spy, fail_at, ints, results
+from support import Spy, fail_at, ints, outcomes, results
 
 
 def length(element):
@@ -59,6 +59,28 @@ def test_columns_give_what_a_plain_loop_does():
     assert ints(padded) == [batch.to_dense().tolist() for batch in expected]
     ragged = dataset.bucket_by_sequence_length(len, [10, 20], sizes, no_padding=True)
     assert [batch.to_list() for batch in ragged] == [batch.to_list() for batch in expected]
+
+
+@pytest.mark.parametrize(
+    "length_of",
+    [
+        lambda item: len(item["x"]),
+        lambda item: item["x"].shape[0],
+        lambda item: len(item["x"]) - 2**70 * int(item["n"] == 3),
+        lambda item: item["n"],
+        lambda item: item["n"] / 1,
+        lambda item: fail_at(4, 25)(len(item["x"])),
+    ],
+)
+def test_rewrites_and_the_form_of_the_input_change_nothing(length_of):
+    lengths = np.random.default_rng(0).integers(30, size=700)
+    rows = hr.Ragged.from_rows([np.full(n, n) for n in lengths])
+    columns = hr.Dataset.from_tensor_slices({"x": rows, "n": lengths})
+    fast, slow = (
+        dataset.bucket_by_sequence_length(length_of, [10, 20], [7, 5, 3])
+        for dataset in (columns, columns.map(lambda item: dict(item.items())))
+    )
+    assert outcomes(fast) == outcomes(slow.with_options(hr.Options(rewrites=False)))
 
 
 def test_only_unknown_sizes_are_padded_to_the_boundary():

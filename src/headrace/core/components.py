@@ -16,8 +16,9 @@ from headrace.core.ownership import IMMUTABLE, clone
 from headrace.core.ragged import Ragged, splits_from
 from headrace.core.spec import Spec
 from headrace.core.stacking import as_array, common_dtype, common_layout, stack_leaves
-from headrace.core.structure import Layout, describe
+from headrace.core.structure import Layout, describe, is_container
 
+_LEAF_FORMS = (Array, Blobs, Sequences, Traced)
 _dtype_and_rank = attrgetter("dtype", "ndim")
 
 
@@ -52,7 +53,7 @@ def split(whole: Any, path: str) -> tuple[Layout | None, Sequence[Any]]:
     if not isinstance(whole, Chunk):
         layout = Layout.of(whole)
         return layout, layout.values(whole) if layout else ()
-    if isinstance(whole, Array | Blobs | Sequences | Traced):
+    if isinstance(whole, _LEAF_FORMS):
         return None, ()
     if isinstance(whole, Struct):
         return whole.layout, whole.children
@@ -68,12 +69,12 @@ def map_components(
 
     Each option, keyed by its argument's name, is a like structure or one value for all of it.
     """
-    if isinstance(whole, Chunk) and not isinstance(whole, Rows | Struct) and not whole.columnar:
+    if isinstance(whole, Chunk) and not (isinstance(whole, (Rows, Struct)) or whole.columnar):
         whole = Rows(whole.rows())
     layout, parts = split(whole, path)
     if layout is None:
         return function(whole, path, *options.values())
-    nested = [name for name, option in options.items() if Layout.of(option)]
+    nested = [name for name, option in options.items() if is_container(type(option))]
     for name in nested:
         if not layout.fits(Layout.of(options[name])):
             raise InvalidArgumentError(
@@ -84,7 +85,7 @@ def map_components(
         map_components(
             function,
             part,
-            {**options, **{name: options[name][key] for name in nested}},
+            {**options, **{name: options[name][key] for name in nested}} if nested else options,
             path + layout.step(key),
         )
         for key, part in zip(layout.keys, parts, strict=True)
