@@ -1,4 +1,5 @@
 import itertools
+import time
 
 import numpy as np
 import pytest
@@ -189,8 +190,30 @@ def test_an_order_that_differs_between_ranks_is_refused():
         numbers.shuffle(4).map(abs).distribute(2, 0)
     with pytest.raises(hr.FailedPreconditionError, match="has no seed"):
         list(numbers.flat_map(lambda _: numbers.shuffle(4)).distribute(2, 0, "drop"))
-    with pytest.raises(hr.FailedPreconditionError, match="`deterministic=True`"):
-        list(numbers.map(abs, 2, deterministic=False).filter(bool).distribute(2, 0, "drop"))
+
+
+def _late_if_even(x):
+    time.sleep(0 if x % 2 else 0.01)
+    return x
+
+
+def _one_late_if_even(x):
+    return hr.Dataset.from_tensors(x).map(_late_if_even)
+
+
+@pytest.mark.parametrize(
+    "unordered",
+    [
+        lambda ds: ds.map(_late_if_even, 4, deterministic=False),
+        lambda ds: ds.interleave(_one_late_if_even, 4, 1, 4, deterministic=False),
+        lambda ds: hr.Dataset.range(1).flat_map(lambda _: ds.map(_late_if_even, 4, False)),
+    ],
+)
+def test_what_all_ranks_read_keeps_its_order_though_told_that_it_need_not(unordered):
+    numbers = unordered(hr.Dataset.range(16)).filter(lambda _: True)
+    for rank in 0, 1:
+        assert ints(numbers.distribute(2, rank, "drop")) == list(range(rank, 16, 2))
+        assert ints(numbers.shard(2, rank)) == list(range(rank, 16, 2))
 
 
 @pytest.mark.parametrize("make", [hr.Dataset.range, stream])

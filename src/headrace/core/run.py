@@ -21,10 +21,6 @@ class Run:
 
         self._unnamed: Counter[str] = Counter()
 
-    def keeps_order(self, deterministic: bool | None) -> bool:
-        """Whether a parallel stage with this argument must deliver in order."""
-        return self.options.deterministic is not False if deterministic is None else deterministic
-
     def new_tag(self, node: Node) -> str:
         """The prefix of a stage's statistics: its name, or `Prefetch`, `Prefetch_1` and so on."""
         if node.name:

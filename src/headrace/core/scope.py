@@ -1,7 +1,7 @@
 """What a stage inherits from the stages downstream of it."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from headrace.core.chunks import Failure
 from headrace.core.node import Node
@@ -26,13 +26,19 @@ class Scope(NamedTuple):
     """The number of parallel interleaves between the output and the stage."""
 
     shard: Node | None = None
-    """A stage downstream that needs every process to see the same order."""
+    """A stage downstream that needs every process to draw the same order."""
+
+    dealt: bool = False
+    """Whether a stage downstream deals the elements out among processes, by their position."""
 
     recorders: tuple[Recorder, ...] = ()
     """One for each aggregator downstream."""
 
     on_ignored: Callable[[Failure], None] | None = None
     """Tells the nearest endless repeat downstream of each failure that a stage drops."""
+
+    find_seat: Callable[[], Any] | None = None
+    """Gives the `Seat` for code that must stay on one thread, if other threads will call it."""
 
     @staticmethod
     def start(plan: Node, epoch: int | None) -> "Scope":
@@ -44,6 +50,11 @@ class Scope(NamedTuple):
         """The stage's random stream. It depends on seed and epoch, not on the place in the plan."""
         seed, iteration = self.draws[stage]
         return Key.of(purpose, seed, (iteration, *self.passes) if every_epoch else (0,))
+
+    def keeps_order(self, deterministic: bool | None) -> bool:
+        """Whether a parallel stage with this argument must deliver in order."""
+        wanted = self.run.options.deterministic if deterministic is None else deterministic
+        return self.dealt or wanted is not False
 
     def for_pass(self, number: int) -> "Scope":
         return self._replace(passes=(*self.passes, number))

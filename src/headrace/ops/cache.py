@@ -271,7 +271,7 @@ class CacheCursor(Cursor[_C]):
 
     def _is_unordered(self, node: Node) -> bool:
         parallel = getattr(node, "parallelism", None) is not None
-        return parallel and not self.context.scope.run.keeps_order(vars(node).get("deterministic"))
+        return parallel and not self.context.scope.keeps_order(vars(node).get("deterministic"))
 
     def restore(self, state: State) -> None:
         store, origin = self.node.store, state["filled"]

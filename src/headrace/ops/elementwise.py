@@ -31,7 +31,7 @@ from headrace.runtime.processes.pace import ProcessWindow, WholeBatches
 from headrace.runtime.processes.remote import Deferred, RemoteStage
 from headrace.runtime.readahead import ReadAhead
 from headrace.runtime.team import Team, team_for
-from headrace.runtime.threads import Task
+from headrace.runtime.threads import Seat, Task
 
 EXECUTORS = ("thread", "process", "ray")
 
@@ -145,8 +145,9 @@ class ElementwiseCursor(BackgroundCursor[_E]):
     def __init__(self, node: _E, context: Context) -> None:
         reader = node.input if node.fused and node.can_read_in_workers() else None
         numbered = node.changed(input=Numbers(reader.size, site=reader.site)) if reader else node
-        super().__init__(numbered, context)
-        self._ordered = context.scope.run.keeps_order(node.deterministic)
+        scope = context.scope._replace(find_seat=Seat) if node.parallel else None
+        super().__init__(numbered, context, scope)
+        self._ordered = context.scope.keeps_order(node.deterministic)
         if node.executor != "thread":
             self._open_workers(reader)
         elif node.parallelism is not None:

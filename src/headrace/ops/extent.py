@@ -183,7 +183,7 @@ class Shard(Extent):
         return {"num_shards": self.num_shards, "index": self.index}
 
     def open(self, context: Context) -> Cursor[Any]:
-        scope = context.scope._replace(shard=self) if self.num_shards > 1 else None
+        scope = context.scope._replace(shard=self, dealt=True) if self.num_shards > 1 else None
         source = context.open(self.input, scope=scope)
         if not self.random_access:
             return _StreamShardCursor(self, context, source)

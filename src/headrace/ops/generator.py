@@ -13,6 +13,7 @@ from headrace.core.node import Node, Observe, frozen
 from headrace.core.ownership import clone
 from headrace.core.spec import conform
 from headrace.core.stage import Context, State
+from headrace.ops.seated import seated
 
 _REPLAYED = 16
 """At a time. They may be large."""
@@ -35,8 +36,8 @@ class Generator(Node):
     def spec(self, observe: Observe) -> Any:
         return observe(self) if self.specs is None else self.specs
 
-    def open(self, context: Context) -> "GeneratorCursor":
-        return GeneratorCursor(self, context)
+    def open(self, context: Context) -> Cursor[Any]:
+        return seated(GeneratorCursor(self, context))
 
 
 class GeneratorCursor(Cursor[Generator]):

@@ -23,6 +23,7 @@ from headrace.ops.lanes import Lane, LaneOpener
 from headrace.runtime.pace import LaneWindow, Lookahead
 from headrace.runtime.readahead import ReadAhead
 from headrace.runtime.team import Team, team_for
+from headrace.runtime.threads import Seat
 
 DEFAULT_CYCLE_LENGTH = 16
 """The same on every machine, since it decides the order."""
@@ -72,7 +73,7 @@ class _InterleaveCursor(UnaryCursor[Interleave]):
     def __init__(self, node: Interleave, context: Context) -> None:
         scope, workers = context.scope, node.parallelism
         if workers is not None:
-            scope = scope._replace(interleave_depth=scope.interleave_depth + 1)
+            scope = scope._replace(interleave_depth=scope.interleave_depth + 1, find_seat=Seat)
         super().__init__(node, context, scope)
         buffered = node.buffer_output_elements or 2 * node.block_length + 1
         extra = node.prefetch_input_elements
@@ -86,7 +87,7 @@ class _InterleaveCursor(UnaryCursor[Interleave]):
         if workers is not None:
             opening = Team(Lookahead(context, workers, node.cycle_length, extra))
             self._early = ReadAhead(context, self.input, opening, self._opener.open_each)
-        self._ordered = scope.run.keeps_order(node.deterministic)
+        self._ordered = scope.keeps_order(node.deterministic)
         self._upcoming: deque[Lane | Marker] = deque()
         # The slots in visiting order, the current one first. One that no input fills is dropped.
         self._cycle: deque[Lane | None] = deque([None] * node.cycle_length)

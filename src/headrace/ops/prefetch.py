@@ -12,6 +12,7 @@ from headrace.runtime.background import BackgroundCursor
 from headrace.runtime.pace import AutomaticBuffer, FixedBuffer
 from headrace.runtime.readahead import ReadAhead
 from headrace.runtime.team import Team
+from headrace.runtime.threads import Seat
 
 _UNTUNED_SIZE = 2
 
@@ -34,13 +35,14 @@ class Prefetch(OneToOne):
 
 class PrefetchCursor(BackgroundCursor[Prefetch]):
     def __init__(self, node: Prefetch, context: Context) -> None:
-        super().__init__(node, context)
-        size = node.buffer_size
+        size, seat = node.buffer_size, Seat()
+        scope = context.scope._replace(find_seat=lambda: seat) if size else None
+        super().__init__(node, context, scope)
         if size == AUTOTUNE and context.scope.run.options.autotune is False:
             size = _UNTUNED_SIZE
         if size:
             pace = AutomaticBuffer(context) if size == AUTOTUNE else FixedBuffer(context, size)
-            self.ahead = ReadAhead(context, self.input, Team(pace))
+            self.ahead = ReadAhead(context, self.input, Team(pace, crew=seat))
         self._recorders = context.scope.recorders
         names = "buffer_utilization", "wait_time", "buffer_size", "buffer_capacity"
         self._tags = [context.tag(name) for name in names] if self._recorders else []

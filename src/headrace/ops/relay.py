@@ -14,7 +14,7 @@ from headrace.core.cursor import UnaryCursor
 from headrace.core.lazy import cached_property
 from headrace.core.node import Node, Numbering, Observe, OneToOne, Size, frozen
 from headrace.core.stage import Context, Positions, State
-from headrace.runtime.threads import Task
+from headrace.runtime.threads import Seat, Task
 
 STAGES_PER_STACK = 50
 
@@ -62,7 +62,7 @@ class Relay(OneToOne):
         return ["runs the stages before it on another thread, since the plan is long"]
 
     def open(self, context: Context) -> "_RelayCursor":
-        return _relayed(_RelayCursor, self, context)
+        return _relayed(_RelayCursor, self, context, context.scope._replace(find_seat=Seat))
 
     def __getstate__(self) -> tuple[list[Node], dict[str, Any]]:
         """Pickle recurses as well, but not into the earlier relays if it meets them first."""

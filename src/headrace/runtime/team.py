@@ -23,10 +23,12 @@ class Start(NamedTuple):
 class Team:
     """Several `ReadAhead`s may share one. Call its methods with `crew.lock` held."""
 
-    def __init__(self, pace: Pace, context: Context | None = None) -> None:
+    def __init__(
+        self, pace: Pace, context: Context | None = None, crew: Crew | None = None
+    ) -> None:
         """With a context, the team is what the stage's profile and statistics describe."""
         self.pace = pace
-        self.crew = Crew(max(pace.workers, 1))
+        self.crew = crew or Crew(max(pace.workers, 1))
         self._meter = context.meter if context else None
         self._recorders = context.scope.recorders if context else ()
         self._tag = context.tag("thread_utilization") if context and self._recorders else ""

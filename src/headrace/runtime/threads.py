@@ -1,7 +1,7 @@
 """The process's worker threads. No other module starts one.
 
 A thread belongs to no iterator. It runs jobs that never wait for room in a buffer, so an idle
-pipeline holds no thread, and it ends by itself after a spell without work.
+pipeline holds no thread but that of a `Seat`, and it ends by itself after a spell without work.
 """
 
 import ctypes
@@ -118,13 +118,19 @@ class Crew:
     def _work(self) -> None:
         while True:
             with self.lock:
-                if not self._jobs or self._running > self.size:
-                    self._running -= 1
+                if (job := self._next_job()) is None:
                     return
-                job = self._jobs.popleft()
-                self._hire()  # The crew may have grown.
             with suppress(Cancelled):  # From `interrupt`, if the job was just ending.
                 job()
+
+    def _next_job(self) -> _Job | None:
+        """None lets the thread go."""
+        if not self._jobs or self._running > self.size:
+            self._running -= 1
+            return None
+        job = self._jobs.popleft()
+        self._hire()  # The crew may have grown.
+        return job
 
     def _hire(self) -> None:
         if not self._jobs or self._running >= self.size:
@@ -137,16 +143,53 @@ class Crew:
                 raise
 
 
+class Seat(Crew):
+    """A crew of one thread, which stays the same thread for as long as anyone keeps the seat."""
+
+    def __init__(self) -> None:
+        super().__init__(size=1)
+        self._keepers: set[int] = set()
+        self._thread: int | None = None
+
+    def keep(self, keeper: object) -> None:
+        with self.lock:
+            self._keepers.add(id(keeper))
+
+    def release(self, keeper: object) -> None:
+        with self.lock:
+            self._keepers.discard(id(keeper))
+            self.notify()
+
+    def is_current(self) -> bool:
+        return self._thread == threading.get_ident()
+
+    def start(self, function: Callable[[], _T]) -> "Task[_T]":
+        with self.lock:
+            return Task(function, self.submit)
+
+    def submit(self, job: _Job) -> None:
+        super().submit(job)
+        if self._keepers and not self.is_current():
+            self.notify()
+
+    def _next_job(self) -> _Job | None:
+        if self._keepers:
+            self.wait(lambda: self._jobs or not self._keepers)
+        job = super()._next_job()
+        self._thread = None if job is None else threading.get_ident()
+        return job
+
+
 class Task(Generic[_T]):
     """One call that runs in the background."""
 
     _value: _T
 
-    def __init__(self, function: Callable[[], _T]) -> None:
+    def __init__(self, function: Callable[[], _T], start: Callable[[_Job], None] = spawn) -> None:
         self._error: BaseException | None = None
         self._done = threading.Event()
         self._process = os.getpid()
-        spawn(lambda: self._run(function))
+        start(lambda: self._run(function))
 
     def _run(self, function: Callable[[], _T]) -> None:
         try:

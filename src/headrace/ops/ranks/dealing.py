@@ -12,10 +12,8 @@ import numpy as np
 
 from headrace.core.chunks import EMPTY, Chunk, concat
 from headrace.core.cursor import Cursor, UnaryCursor
-from headrace.core.errors import FailedPreconditionError
 from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Node, Numbering, Size, frozen
-from headrace.core.scope import Scope
 from headrace.core.stage import Context
 from headrace.ops.extent import Extent, refuse_unseeded_order
 from headrace.ops.reindex import RoutedCursor, strided
@@ -93,7 +91,8 @@ class Distribute(Extent):
         return [f"rank {self.rank} of {self.num_replicas} {how}"]
 
     def open(self, context: Context) -> Cursor[Any]:
-        scope = context.scope._replace(shard=self) if self._needs_seeds else context.scope
+        scope = context.scope._replace(dealt=True) if self.num_replicas > 1 else context.scope
+        scope = scope._replace(shard=self) if self._needs_seeds else scope
         if self.random_access:
             return RoutedCursor(self, context, context.open(self.input, scope=scope), self._route)
         return StreamCursor(self, context, scope)
@@ -144,16 +143,6 @@ class StreamCursor(UnaryCursor[Distribute]):
     _given = 0
     padding_from: int | float = INFINITE
     """The position of the first repeated element. It is set before that is given out."""
-
-    def __init__(self, node: Distribute, context: Context, scope: Scope) -> None:
-        for source in node.input.walk() if node.num_replicas > 1 else ():
-            deterministic = getattr(source, "deterministic", True)
-            if source.parallel and not scope.run.keeps_order(deterministic):
-                raise FailedPreconditionError(
-                    f"Stage {node} needs the same order in every process, but {source} delivers "
-                    "whatever is ready first. Give it `deterministic=True`."
-                )
-        super().__init__(node, context, scope)
 
     def pull(self, count: int) -> Chunk:
         node, given = self.node, self._given
