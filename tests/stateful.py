@@ -149,6 +149,7 @@ PIPELINES = {
     ),
     "generator": lambda: Dataset.from_generator(lambda: iter(VALUES)),
     "generator with state": lambda: Dataset.from_generator(Counting).take(12),
+    "generator on its own thread": lambda: Dataset.from_generator(lambda: range(12)).map(abs, 2),
     "values": lambda: Dataset.range(len(VALUES)).map(VALUES.__getitem__).shuffle(99, seed=0),
     "shuffle of positions": lambda: Dataset.range(24).shuffle(5, seed=0),
     "shuffle of failures": lambda: failing().shuffle(9, seed=0),
