@@ -285,6 +285,13 @@ def test_a_change_between_batches_applies_from_the_next_element():
         assert next(batches).tolist() == list(range(1200, 1400, 2))
 
 
+@pytest.mark.parametrize("length", [lambda e: len(e["t"]), lambda e: e["t"].shape[0]])
+def test_the_length_of_a_ragged_feature_is_a_python_int(length):
+    batch = {"t": hr.Ragged(np.arange(5), [0, 2, 2, 5])}
+    assert_vectorized(length, batch)
+    assert Vectorizer(lambda e: length(e) * 2**62)(from_batch(batch)) is None
+
+
 def test_a_predicate_must_give_a_scalar():
     dataset = hr.Dataset.from_tensor_slices(IMAGES).filter(lambda x: x > 1)
     assert ints(dataset) == [ValueError] * 3

@@ -75,6 +75,7 @@ class Stage(Saveable):
     """An open node, as its consumer sees it."""
 
     __slots__ = (
+        "_cut_short",
         "_ended",
         "_held",
         "_held_until",
@@ -94,7 +95,7 @@ class Stage(Saveable):
         self.position = 0
         """How many elements, failures included, the consumer has taken."""
 
-        self._ended = False
+        self._ended = self._cut_short = False
         # What the cursor has produced ahead of the consumer: read ahead, given back or restored.
         # `_held` ends at position `_held_until`, and `_rows` has its next rows in reverse.
         self._held = EMPTY
@@ -255,6 +256,7 @@ class Stage(Saveable):
         else:
             self._rows = []
             chunk = self._upcoming(count)
+        self._cut_short = chunk.length < count
         self.position += chunk.length
         self.meter.elements += chunk.length
         return chunk
@@ -279,7 +281,9 @@ class Stage(Saveable):
     def _produce(self, count: int) -> Chunk:
         if self._ended:
             return EMPTY
-        if self.cursor.silent:  # Nobody can tell, so it serves small requests in bulk.
+        if self._cut_short:  # The rest is made exactly, so the next bulk ends where a request does.
+            self._cut_short = False
+        elif self.cursor.silent:  # Nobody can tell, so it serves small requests in bulk.
             ahead = min(self.meter.request_limit, max(self.position, 64))
             count = max(count, ahead - ahead % count)
         chunk = self._measure(self.cursor.pull, count)

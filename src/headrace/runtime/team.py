@@ -67,9 +67,11 @@ class Team:
             if self._meter:
                 self._meter.thread_utilization.add(utilization, count)
             busy, self._busy_since = now - self._busy_since, now
+            before = self.pace.piece
             self.pace.after_piece(Piece(count, now - start.time, cpu_seconds, busy, start.workers))
             self._follow_pace()
-            if not self.pace.workers and now - start.time < CHEAP_SECONDS * count:
+            growing = self.pace.piece > count >= before  # Pieces grow only when measured.
+            if not (self.pace.workers or growing) and now - start.time < CHEAP_SECONDS * count:
                 self.unmeasured_until = now + PIECE_SECONDS
         self._active -= 1
 

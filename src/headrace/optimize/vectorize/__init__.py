@@ -6,6 +6,7 @@ The function is never called. Its bytecode (`bytecode`) is interpreted on symbol
 """
 
 from headrace.core.node import Node
+from headrace.ops.bucket import BucketByLength
 from headrace.ops.filter import Filter
 from headrace.ops.map import Map
 from headrace.optimize.vectorize.shortcut import Vectorizer
@@ -14,7 +15,9 @@ __all__ = ["Vectorizer", "vectorize"]
 
 
 def vectorize(node: Node) -> Node:
-    """Gives a `map` or `filter` a shortcut, which declines whatever it cannot prove."""
+    """Gives a stage's function a shortcut, which declines whatever it cannot prove."""
+    if isinstance(node, BucketByLength) and not node.shortcut:
+        return node.changed(shortcut=Vectorizer(node.length_of, source=node.input))
     if not isinstance(node, Map | Filter) or node.vectorized or node.shortcut:
         return node
     function = node.function if isinstance(node, Map) else node.predicate

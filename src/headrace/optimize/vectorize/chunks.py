@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.core.chunks import EMPTY, Array, Blobs, Chunk, Ownership, Rows, Struct
+from headrace.core.chunks import EMPTY, Array, Blobs, Chunk, Ownership, Rows, Sequences, Struct
 from headrace.core.ownership import IMMUTABLE
 from headrace.core.spec import Spec
 from headrace.core.structure import Layout
@@ -20,6 +20,7 @@ from headrace.optimize.vectorize.trace import (
     LARGE_ELEMENT,
     Column,
     Opaque,
+    Sequence,
     Shared,
     Trace,
     is_numeric,
@@ -35,7 +36,7 @@ def flatten(chunk: Any, leaves: list[Chunk]) -> Hashable:
     if type(chunk) is Struct and chunk.layout.kind in _CONTAINERS:
         return chunk.layout, *[flatten(child, leaves) for child in chunk.children]
     leaves.append(chunk)
-    return chunk.form if type(chunk) is Array else None
+    return chunk.form if type(chunk) in (Array, Sequences) else None
 
 
 def chunk_like(specs: Any) -> Chunk:
@@ -56,7 +57,7 @@ class Ends:
 
     def arguments(self, form: Any) -> list[Any]:
         element = self._symbols(form, count(FIRST_LEAF))
-        if isinstance(element, Opaque):  # It might be a tuple, which a call would spread.
+        if type(element) is Opaque:  # It might be a tuple, which a call would spread.
             raise Declined(element.reason)
         return list(element) if type(element) is tuple else [element]
 
@@ -73,6 +74,8 @@ class Ends:
     def _symbols(self, form: Any, slots: Iterator[int]) -> Any:
         if form and isinstance(form[0], Layout):
             return form[0].build([self._symbols(child, slots) for child in form[1:]])
+        if form and form[0] is Sequences:
+            return Sequence(next(slots), NOT_COLUMNS, form[2])
         leaf = Opaque(next(slots), NOT_COLUMNS)
         if form is None or not is_numeric(np.empty(0, form[1])):
             return leaf

@@ -21,7 +21,15 @@ from headrace.core.ownership import IMMUTABLE
 from headrace.optimize.vectorize import rules
 from headrace.optimize.vectorize.bytecode import Frame
 from headrace.optimize.vectorize.program import Declined
-from headrace.optimize.vectorize.trace import UNKNOWN, Column, Shared, Trace, is_numeric, specimen
+from headrace.optimize.vectorize.trace import (
+    UNKNOWN,
+    Column,
+    Sequence,
+    Shared,
+    Trace,
+    is_numeric,
+    specimen,
+)
 
 _DICT_METHODS = {name: getattr(dict, name) for name in ("copy", "get", "pop", "update")}
 _ON_DICTS = {dict, operator.setitem, operator.delitem, *_DICT_METHODS.values()}
@@ -69,6 +77,8 @@ class Interpreter:
     def attribute(self, owner: Any, name: str) -> Any:
         if name in _DICT_METHODS and (type(owner) is dict or owner is UNKNOWN):
             return _Method(_DICT_METHODS[name], owner)
+        if name == "shape" and isinstance(owner, Sequence):
+            return self._trace.length(owner), *owner.inner
         if owner is UNKNOWN or is_numeric(specimen(owner)):
             if name in rules.METHODS:
                 return _Method(rules.METHODS[name], owner)
@@ -184,6 +194,8 @@ class Interpreter:
             raise Declined("changes a value in place")
         if isinstance(container, Shared) and type(container.value) in (tuple, list, dict):
             return trace.share(function, container, *map(trace.pin, rest))
+        if function is len and isinstance(container, Sequence) and not rest and not kwargs:
+            return trace.length(container)
         if function is len and is_numeric(specimen(container)):
             return len(*map(specimen, args), **kwargs)
         return rules.apply(trace, function, args, kwargs)

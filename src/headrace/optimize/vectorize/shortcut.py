@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.chunks import Array, Chunk, Struct, concat
+from headrace.core.chunks import Array, Chunk, Sequences, Struct, concat
 from headrace.core.node import Node
 from headrace.optimize.vectorize.chunks import NOT_COLUMNS, flatten
 from headrace.optimize.vectorize.program import Declined, Program, raising, reason_for
@@ -43,7 +43,7 @@ class Vectorizer:
     def __call__(self, chunk: Chunk) -> Chunk | None:
         if not chunk.length:
             return None
-        if type(chunk) is not Array and type(chunk) is not Struct:
+        if type(chunk) not in (Array, Struct, Sequences):
             self._refusal = NOT_COLUMNS
             return None
         # Long chunks pay for short ones, whose rows would break up the columns of their batch.

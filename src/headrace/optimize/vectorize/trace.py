@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from headrace.core.chunks import Rows
 from headrace.core.ownership import IMMUTABLE
 from headrace.optimize.vectorize.program import FIRST_LEAF, Declined, Program, Step, signature
 
@@ -57,6 +58,13 @@ class Opaque:
 
     slot: int
     reason: str
+
+
+@dataclass(eq=False, slots=True)
+class Sequence(Opaque):
+    """An array of varying length, of which only the shape is known."""
+
+    inner: tuple[int, ...]
 
 
 UNKNOWN = Opaque(-1, "")
@@ -137,6 +145,11 @@ class Trace:
         if function in _IN_PLACE or function is np.ndarray.astype:
             self._fresh[slot] = like.dtype, like.shape
         return self.column(slot, like, batch)
+
+    def length(self, sequence: Sequence) -> Opaque:
+        """It is a Python int, which no column can stand for."""
+        slot = self.emit(lambda chunk: Rows(chunk.lengths().tolist()), sequence)
+        return Opaque(slot, "computes with a length that varies")
 
     def reuse_memory(self) -> None:
         """Lets arithmetic overwrite an operand that nothing else reads."""
