@@ -217,3 +217,15 @@ def test_inference_that_fails_says_why(tmp_path):
 def test_bad_arguments_fail_at_once(arguments, message):
     with pytest.raises(hr.InvalidArgumentError, match=message):
         hr.Dataset.from_list([b""]).parse_example(*arguments)
+
+
+@pytest.mark.parametrize(("saver", "restorer"), [(None, 2), (2, None)])
+def test_a_shuffle_after_parsing_restores_with_other_parallelism(saver, restorer):
+    records = hr.Dataset.from_list(list(map(_record, range(30))))
+    first, second = (
+        iter(records.parse_example(FEATURES, calls).shuffle(5, seed=0))
+        for calls in (saver, restorer)
+    )
+    next(first)
+    second.load_state_dict(first.state_dict())
+    assert outcomes(second) == outcomes(first)

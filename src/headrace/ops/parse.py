@@ -46,10 +46,6 @@ class ParseExample(Elementwise):
                 "Pass `features`; `hr.io.infer_features` can work them out."
             )
 
-    @cached_property
-    def silent(self) -> bool:
-        return self.input.silent and self.parallelism is None
-
     @property
     def wide(self) -> bool:
         """Whether making the columns costs more than parsing a request of the usual size."""
@@ -93,6 +89,11 @@ class ParseExample(Elementwise):
 
 
 class _ParseCursor(ElementwiseCursor[ParseExample]):
+    def __init__(self, node: ParseExample, context: Context) -> None:
+        super().__init__(node, context)
+        # The node's silence decides what later stages save, so parallelism must not change it.
+        self.silent &= not self.ahead
+
     def compute(self, chunk: Chunk, positions: Positions) -> Chunk:
         if chunk.failures:
             positions = np.delete(positions, list(chunk.failures))

@@ -14,7 +14,7 @@ def parse_ahead(node: Node) -> Node:
 def _with_parallel_parse(node: Prefetch | Batch) -> Node:
     source = node.input
     # Only over a silent input can nobody tell that parsing runs further ahead.
-    if isinstance(source, ParseExample) and source.silent and not source.wide:
+    if isinstance(source, ParseExample) and source.silent and not (source.parallel or source.wide):
         parallel = source.changed(parallelism=AUTOTUNE, deterministic=True, silent=False)
         return node.with_inputs({source: parallel})
     if isinstance(source, Batch):
