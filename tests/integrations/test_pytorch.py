@@ -242,3 +242,21 @@ def test_accelerate_saves_and_restores_the_loader(tmp_path):
     assert ints(loader) == epoch(1)
     accelerator.load_state(tmp_path)
     assert [ints(loader), ints(loader)] == [epoch(0)[2:], epoch(1)]
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])
+def test_floats_that_numpy_lacks_are_batched_as_they_are(name):
+    pytest.importorskip("ml_dtypes")
+    rows = torch.tensor([[1.5, -2], [0.25, 3]]).to(getattr(torch, name))
+    listed = hr.Dataset.from_list(list(rows))
+    for dataset in [
+        listed.batch(2),
+        listed.padded_batch(2),
+        listed.map(lambda row: row, 1, executor="process").batch(2),
+        hr.Dataset.from_tensor_slices(rows).batch(2),
+        hr.Dataset.from_tensor_slices(rows).map(lambda row: row, 1, executor="process").batch(2),
+    ]:
+        (batch,) = dataset.to_torch()
+        assert (batch.dtype, batch.float().tolist()) == (rows.dtype, rows.float().tolist())
+    (padded,) = hr.Dataset.from_list([rows[0], rows[1, :1]]).padded_batch(2, None, -1).to_torch()
+    assert padded.float().tolist() == [[1.5, -2], [0.25, -1]]

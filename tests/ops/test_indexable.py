@@ -5,6 +5,7 @@ import threading
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import headrace as hr
@@ -167,6 +168,41 @@ def test_a_torch_dataset():
         assert numbers.tolist() == (2 * halves).tolist() == list(expected)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "uint16", "bool", "bfloat16"])
+def test_a_tensor_dataset_gives_what_its_look_ups_do_and_keeps_its_data(dtype):
+    torch = pytest.importorskip("torch")
+    rows = torch.arange(600).reshape(3, 200).T.to(getattr(torch, dtype))
+    pairs = torch.utils.data.TensorDataset(rows, torch.arange(200))
+    dataset, expected = from_indexable(pairs), from_indexable([pairs[n] for n in range(200)])
+    for view in (lambda ds: ds), lambda ds: ds.shuffle(9, seed=0).batch(7).to_torch():
+        assert outcomes(view(dataset)) == outcomes(view(expected))
+    for _, number in [*dataset, *dataset.batch(7), dataset[3]]:
+        number += 1
+    assert pairs.tensors[1].tolist() == list(range(200))
+
+
+@pytest.mark.parametrize("form", [None, "numpy", "torch", "pandas"])
+def test_a_hugging_face_dataset_gives_what_its_getitems_does(form):
+    datasets = pytest.importorskip("datasets")
+    pytest.importorskip("torch")
+    columns = {"n": [1, 2, 3], "text": list("abc"), "ids": [[1], [2], [3, 4]]}
+    table = datasets.Dataset.from_dict(columns)
+    dataset = from_indexable(table.with_format(form))
+    expected = from_indexable(table.with_format(form).__getitems__([0, 1, 2]))
+    assert outcomes(dataset) == outcomes(expected)
+    assert outcomes(dataset.batch(2)) == outcomes(expected.batch(2))
+    assert list(from_indexable(table.with_format("arrow"))) == list(table)
+    with pytest.raises(hr.InvalidArgumentError, match="2 values of 'n' for 1 indices"):
+        list(from_indexable(table.with_transform(lambda batch: {"n": 2 * batch["n"]})))
+
+
+def test_a_table_that_is_indexed_by_column_or_label_is_refused():
+    frame = pytest.importorskip("pandas").DataFrame([[1, 2], [3, 4]], index=[1, 0])
+    for table in frame, frame[0], pa.table({"a": [1]}), pa.record_batch({"a": [1]}):
+        with pytest.raises(hr.InvalidArgumentError, match="use `from_tensor_slices`"):
+            from_indexable(table)
+
+
 @pytest.mark.parametrize(
     ("value", "message"),
     [
@@ -186,3 +222,16 @@ def test_a_source_whose_length_has_changed_is_refused():
     items.append(3)
     with pytest.raises(hr.FailedPreconditionError, match=r"has 3 items.* but 2"):
         list(dataset)
+
+
+def test_closing_stops_the_look_ups_within_a_batch():
+    class Closing(Table):
+        def __getitem__(self, index):
+            if index == 3:
+                iterator.close()
+            return super().__getitem__(index)
+
+    iterator = iter(from_indexable(table := Closing()).batch(20))
+    with pytest.raises(hr.FailedPreconditionError, match="closed"):
+        next(iterator)
+    assert table.calls == [0, 1, 2, 3]

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.core.errors import InvalidArgumentError
+from headrace.core.extras import require
 from headrace.core.ownership import IMMUTABLE, clone, is_instance_of
 from headrace.core.ragged import Ragged
 from headrace.core.structure import Layout, describe, is_container
@@ -28,9 +29,17 @@ def stack(elements: Sequence[Any], path: str = "element") -> Any:
     """Stacks one or more elements, leaf by leaf. The result shares no array with them."""
     if type(elements[0]).__name__ == "Tensor" and (batch := _stack_tensors(elements)) is not None:
         return batch
-    layout = common_layout(elements, path)
-    if layout is None:
-        return stack_leaves(elements, path)
+    kinds = set(map(type, elements))
+    if not any(map(is_container, kinds)):
+        return stack_leaves(elements, path, kinds)
+    if kinds == {tuple}:
+        try:
+            columns = list(zip(*elements, strict=True))
+        except ValueError:  # The general way says where.
+            pass
+        else:
+            return tuple([stack(column, f"{path}[{at}]") for at, column in enumerate(columns)])
+    layout: Any = common_layout(elements, path)
     return layout.build(
         stack(column, path + layout.step(key))
         for key, column in zip(layout.keys, layout.columns(elements), strict=True)
@@ -56,9 +65,9 @@ def common_layout(elements: Sequence[Any], path: str) -> Layout | None:
     return layout
 
 
-def stack_leaves(leaves: Sequence[Any], path: str = "element") -> Any:
-    """Stacks values into one array. Nested lists and tuples become further axes."""
-    kinds = set(map(type, leaves))
+def stack_leaves(leaves: Sequence[Any], path: str = "element", kinds: Any = None) -> Any:
+    """Stacks values, whose types are `kinds`, into one array. Lists and tuples become axes."""
+    kinds = kinds or set(map(type, leaves))
     if len(kinds) == 1:
         (kind,) = kinds
         if kind in _SCALAR_DTYPES:
@@ -103,7 +112,7 @@ def as_array(leaf: Any, path: str = "element") -> NDArray[Any]:
     if isinstance(leaf, list | tuple | range):
         return stack_leaves(leaf, path)  # type: ignore[no-any-return]
     if is_instance_of(leaf, "torch", "Tensor"):
-        leaf = leaf.detach()
+        return _numpy(leaf)  # type: ignore[no-any-return]
     if not isinstance(leaf, str | bytes) and (
         isinstance(leaf, int | float)
         or hasattr(type(leaf), "__array__")
@@ -111,6 +120,19 @@ def as_array(leaf: Any, path: str = "element") -> NDArray[Any]:
     ):
         return as_array(np.asarray(leaf), path)
     return object_array([leaf]).reshape(())
+
+
+def _numpy(tensor: Any) -> Any:
+    """For bfloat16 and 8-bit floats, which NumPy lacks, it takes the dtypes of `ml_dtypes`."""
+    try:
+        return tensor.numpy()
+    except (RuntimeError, TypeError):
+        tensor = tensor.detach().resolve_conj().resolve_neg()
+    name = str(tensor.dtype).removeprefix("torch.")
+    if name != "bfloat16" and not name.startswith("float8"):
+        return tensor.numpy()
+    bits = tensor.view(getattr(sys.modules["torch"], f"int{8 * tensor.itemsize}"))
+    return bits.numpy().view(getattr(require("ml_dtypes", "torch", f"A tensor of {name}"), name))
 
 
 def _plain(leaf: Any) -> Any:
@@ -147,11 +169,13 @@ def _stack_arrays(arrays: Sequence[NDArray[Any]], path: str) -> NDArray[Any]:
 def _stack_tensors(tensors: Sequence[Any]) -> Any:
     """None unless they are torch's, and alike. The general way then says what is wrong."""
     try:
-        dtype = tensors[0].dtype
-        for tensor in tensors:
-            if tensor.dtype is not dtype:
-                return None
-        return sys.modules["torch"].stack(tensors).numpy()
+        batch = sys.modules["torch"].stack(tensors)
+        # Torch promotes integers as NumPy does, but would round them among floats.
+        if (dtype := batch.dtype).is_floating_point or dtype.is_complex:
+            for tensor in tensors:
+                if tensor.dtype is not dtype:
+                    return None
+        return _numpy(batch)
     except (AttributeError, KeyError, RuntimeError, TypeError):
         return None
 

@@ -40,17 +40,16 @@ def to_tensors(torch: Any, value: Any) -> Any:
 
 def _dense(torch: Any, array: np.ndarray[Any, Any]) -> Any:
     dtype = array.dtype
-    if dtype.kind not in "biufc" or dtype.char in "gG":  # Long doubles would lose digits.
-        if dtype.type.__name__ == "bfloat16":
-            return _dense(torch, array.view(np.int16)).view(torch.bfloat16)
-        return array
-    if array.flags.behaved:
+    if dtype.kind in "biufc" and array.flags.behaved:
         try:
             return torch.from_numpy(array)
-        except (TypeError, ValueError):  # A negative stride, or foreign byte order.
+        except (TypeError, ValueError):  # A negative stride, foreign byte order or a rare dtype.
             pass
-    try:
-        plain = np.dtype(f"{dtype.kind}{dtype.itemsize}")
-        return torch.from_numpy(np.array(array, plain, order="C").view(plain))
-    except TypeError:  # Such as an 8-bit float.
+    if dtype.type.__module__ == "ml_dtypes":
+        if not (dtype.name.startswith(("bfloat", "float8")) and hasattr(torch, dtype.name)):
+            return array
+        return _dense(torch, array.view(f"i{dtype.itemsize}")).view(getattr(torch, dtype.name))
+    if dtype.kind not in "biufc" or dtype.char in "gG":  # Long doubles would lose digits.
         return array
+    plain = np.dtype(f"{dtype.kind}{dtype.itemsize}")
+    return torch.from_numpy(np.array(array, plain, order="C").view(plain))

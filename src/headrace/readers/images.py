@@ -9,7 +9,7 @@ from headrace.dataset import Dataset
 from headrace.formats import files
 from headrace.formats.images.folder import Folder
 from headrace.ops.image_folder import FolderIndices, ImageFolder
-from headrace.ops.indexable import Items
+from headrace.ops.item_sources import Items
 
 
 class ImageFolderDataset(Dataset):

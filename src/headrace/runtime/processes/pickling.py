@@ -7,6 +7,7 @@ import io
 import linecache
 import marshal
 import mmap
+import operator
 import os
 import pickle
 import sys
@@ -25,6 +26,7 @@ from isal.isal_zlib import crc32
 from headrace.core.chunks import Failure, Spans
 from headrace.core.chunks.tensors import array_of_tensor, tensor_of_array
 from headrace.core.errors import Error, FailedPreconditionError
+from headrace.core.ownership import is_instance_of
 from headrace.core.structure import Layout
 from headrace.runtime.processes.generators import (
     global_generator,
@@ -92,6 +94,9 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
             return _cached, (value.__wrapped__, value.cache_parameters())
         if (array := array_of_tensor(value)) is not None:
             return tensor_of_array, (array,)  # Its own way is slower, and sends the whole storage.
+        if is_instance_of(value, "torch", "Tensor") and "float8" in str(value.dtype):
+            bytewise = value.view(sys.modules["torch"].int8)  # Its own pickle does not load.
+            return operator.methodcaller("view", value.dtype), (bytewise,)
         if name := name_of_global_generator(value):  # As captured by `from random import random`.
             return global_generator, (name,)
         if self._program and is_generator(value):
