@@ -28,6 +28,14 @@ _HELD_ONCE = next(map(getrefcount, [object()]))
 _SMALL_ARRAY = 16 * 1024
 """Copying an array of up to this size is quicker than finding out who else holds it."""
 
+_HAVE_COPY = (
+    ("PIL.Image", "Image"),
+    ("pandas", "DataFrame"),
+    ("pandas", "Series"),
+    ("scipy.sparse", "sparray"),
+    ("scipy.sparse", "spmatrix"),
+)
+
 _all_immutable = IMMUTABLE.issuperset
 _base = attrgetter("base")
 
@@ -136,9 +144,7 @@ def _clone_object(value: Any) -> Any:
         return deque(map(clone, value), value.maxlen)
     if is_instance_of(value, "torch", "Tensor"):
         return value.clone()
-    if is_instance_of(value, "PIL.Image", "Image") or is_instance_of(
-        value, "scipy.sparse", "sparray"
-    ):
+    if any(is_instance_of(value, module, name) for module, name in _HAVE_COPY):
         return value.copy()
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         twin = copy.copy(value)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.extras import require
+from headrace.core.frames import exact_array
 from headrace.core.ownership import IMMUTABLE, clone, is_instance_of
 from headrace.core.ragged import Ragged
 from headrace.core.structure import Layout, describe, is_container
@@ -118,7 +119,7 @@ def as_array(leaf: Any, path: str = "element") -> NDArray[Any]:
         or hasattr(type(leaf), "__array__")
         or hasattr(type(leaf), "__array_interface__")
     ):
-        return as_array(np.asarray(leaf), path)
+        return as_array(exact_array(leaf), path)
     return object_array([leaf]).reshape(())
 
 

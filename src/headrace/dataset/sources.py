@@ -16,11 +16,10 @@ from headrace.core.errors import InvalidArgumentError
 from headrace.core.node import Node
 from headrace.core.seeds import Randomness
 from headrace.core.spec import as_dtype, checked_specs
-from headrace.core.structure import Layout, map_leaves
+from headrace.core.structure import Layout
 from headrace.dataset.base import DatasetBase, plan_of, wrap
 from headrace.dataset.elements import executor_options, parallel_options
 from headrace.formats import files
-from headrace.formats.frames import sliceable
 from headrace.ops import mixing, sources
 from headrace.ops.choose import Choose
 from headrace.ops.draws import checked_weights
@@ -130,8 +129,7 @@ class SourceMethods(DatasetBase):
         >>> list(hr.Dataset.from_tensor_slices(([1, 2], ["a", "b"])))
         [(np.int64(1), 'a'), (np.int64(2), 'b')]
         """
-        elements = from_batch(map_leaves(sliceable, tensors), "tensors")
-        return wrap(sources.TensorSlices(elements, name=name))
+        return wrap(sources.TensorSlices(from_batch(tensors, "tensors"), name=name))
 
     @staticmethod
     def from_list(elements: Iterable[Any], name: str | None = None) -> Dataset:

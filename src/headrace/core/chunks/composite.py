@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from headrace.core.chunks.base import Chunk, Indices, Ownership, Rows, concat
 from headrace.core.chunks.columns import Array, Blobs, Sequences
 from headrace.core.errors import InvalidArgumentError
+from headrace.core.frames import arrow_rows
 from headrace.core.ownership import is_instance_of
 from headrace.core.ragged import Ragged
 from headrace.core.stacking import as_array
@@ -225,15 +226,23 @@ def from_batch(batch: Any, path: str = "element") -> Chunk:
 
 
 def _from_leaf(leaf: Any, path: str) -> Chunk:
-    if isinstance(leaf, Chunk):
-        return leaf
+    if type(leaf) is np.ndarray and leaf.ndim and leaf.dtype.kind in "biufc":
+        return Array(leaf, borrowed=True)
+    if (rows := arrow_rows(leaf)) is not None:
+        return rows  # type: ignore[no-any-return]
     if isinstance(leaf, Ragged) and isinstance(leaf.values, np.ndarray):
         return Sequences.from_splits(leaf.values, leaf.row_splits)
     if isinstance(leaf, Ragged):
         return Rows([leaf[index] for index in range(len(leaf))], Ownership.BORROWED)
     if any(is_instance_of(leaf, "scipy.sparse", name) for name in ("sparray", "spmatrix")):
         return _from_sparse(leaf)
-    array = as_array(leaf, path)
+    if isinstance(leaf, Sequence) and not isinstance(leaf, str | bytes | bytearray):
+        leaf = list(leaf)
+    try:
+        array = as_array(leaf, path)
+    except InvalidArgumentError as error:
+        error.add_note("Only what makes one array can be sliced. `from_list` takes any rows.")
+        raise
     if not array.ndim:
         raise InvalidArgumentError(f"{path} is {describe(leaf)}, which has no leading axis.")
     if isinstance(array, np.ma.MaskedArray):

@@ -1,3 +1,5 @@
+from collections import deque
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -29,6 +31,28 @@ def test_an_arrow_table_gives_what_its_parquet_file_does(table, tmp_path):
 def test_integers_beside_a_missing_one_keep_their_digits(column):
     assert plain(list(slices(column))) == plain([np.int64(BIG), None, np.int64(3)])
     assert slices({"id": column}).batch(3).peek()["id"].tolist() == [BIG, None, 3]
+
+
+def test_tables_and_columns_are_as_exact_in_unbatch_and_batch():
+    rows = plain(list(slices(TABLE)))
+    assert plain(list(hr.Dataset.from_list([TABLE]).unbatch())) == rows
+    assert hr.Dataset.from_list([TABLE]).batch(1).peek().tolist() == [TABLE]
+    assert hr.Dataset.from_list([TABLE["id"]]).batch(1).peek().tolist() == [[BIG, None, 3]]
+    frames = hr.Dataset.from_generator(lambda: [pd.DataFrame({"id": [BIG], "x": [0.5]})])
+    for dataset in frames.batch(1), frames.unbatch():
+        with pytest.raises(hr.InvalidArgumentError, match="lose digits"):
+            list(dataset)
+
+
+def test_changing_a_data_frame_changes_no_cache():
+    cached = hr.Dataset.from_generator(lambda: [pd.DataFrame({"id": [1]})]).cache()
+    for frame in [*cached, *cached]:
+        frame["id"] += 1
+    assert cached.peek()["id"].tolist() == [1]
+
+
+def test_any_sequence_is_sliced_as_a_list():
+    assert plain(list(slices(deque([1, 2])))) == plain(list(slices([1, 2])))
 
 
 def test_a_data_frame_gives_rows_of_one_dtype_unless_that_loses_digits():
