@@ -77,15 +77,27 @@ def test_agrees_with_a_plain_loop(widths, method, open_rows, longest):
     }
     elements = [{key: columns[key][i].tolist() for key in widths} for i in range(400)]
     expected = outcomes(reference(elements, widths, method, open_rows))
-    for dataset in hr.Dataset.from_tensor_slices(columns), hr.Dataset.from_list(elements):
+    arrays = [{key: columns[key][i] for key in widths} for i in range(400)]
+    for dataset in (
+        hr.Dataset.from_tensor_slices(columns),
+        *map(hr.Dataset.from_list, [elements, arrays]),
+    ):
         assert outcomes(dataset.pack(widths, method, open_rows)) == expected
+
+
+def test_arrays_of_any_layout():
+    base = np.arange(6)
+    odd = [base[::2], base[::-1], base.astype(">i8"), base.astype(np.int8), base.view(np.memmap)]
+    for other in odd:
+        rows = hr.Dataset.from_list([{"t": base}] * 3 + [{"t": other}] * 3).pack(40)
+        assert column(rows)[0][: 18 + 3 * len(other)] == [*base] * 3 + [*other] * 3
 
 
 def test_long_rows():
     lengths = [50_000, 30_000, 20_000, 70_000, 1]
     rows = hr.Dataset.from_list([{"t": np.full(n, n)} for n in lengths]).pack(70_000)
     expected = reference([{"t": [n] * n} for n in lengths], {"t": 70_000}, "first_fit", 128)
-    assert outcomes(rows) == outcomes(expected)
+    assert outcomes(rows) == outcomes(rows.batch(4).unbatch()) == outcomes(expected)
 
 
 def test_one_open_row_keeps_the_order():

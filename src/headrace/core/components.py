@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from operator import attrgetter
 from typing import Any
@@ -16,7 +17,7 @@ from headrace.core.ownership import IMMUTABLE, clone
 from headrace.core.ragged import Ragged, splits_from
 from headrace.core.spec import Spec
 from headrace.core.stacking import as_array, common_dtype, common_layout, stack_leaves
-from headrace.core.structure import Layout, describe, is_container
+from headrace.core.structure import Layout, describe
 
 _LEAF_FORMS = (Array, Blobs, Sequences, Traced)
 _dtype_and_rank = attrgetter("dtype", "ndim")
@@ -58,6 +59,10 @@ def split(whole: Any, path: str) -> tuple[Layout | None, Sequence[Any]]:
     if isinstance(whole, Struct):
         return whole.layout, whole.children
     items = items_of(whole)
+    if set(map(type, items)) == {dict} and len(set(map(len, items))) == 1:
+        with suppress(KeyError):  # Looking the keys up is quicker than comparing them first.
+            layout = Layout(dict, tuple(items[0]))
+            return layout, [Rows(column).lend() for column in layout.columns(items)]
     layout = common_layout(items, path)
     return layout, [Rows(c).lend() for c in layout.columns(items)] if layout else ()
 
@@ -74,7 +79,7 @@ def map_components(
     layout, parts = split(whole, path)
     if layout is None:
         return function(whole, path, *options.values())
-    nested = [name for name, option in options.items() if is_container(type(option))]
+    nested = [name for name, option in options.items() if option is not None and Layout.of(option)]
     for name in nested:
         if not layout.fits(Layout.of(options[name])):
             raise InvalidArgumentError(
