@@ -1,3 +1,5 @@
+from collections import UserDict
+
 import numpy as np
 import pytest
 
@@ -47,3 +49,24 @@ def test_an_image_is_copied_only_if_something_else_can_reach_it():
     for alias in lambda: kept, lambda: kept._new(kept.im):
         delivered(alias).putpixel((0, 0), 9)
     assert kept.getpixel((0, 0)) == 0
+
+
+class Encoded(UserDict):
+    def __init__(self, data, offsets=None):
+        super().__init__(data)
+        self.offsets = offsets
+
+
+class Attributes(dict):
+    def __init__(self, items):
+        super().__init__(items)
+        self.__dict__ = self
+
+
+def test_a_mapping_keeps_the_attributes_beside_its_items_and_shares_no_item():
+    encoded, attributes = Encoded({"ids": np.zeros(2)}, [0, 3]), Attributes({"ids": np.zeros(2)})
+    first, second = hr.Dataset.from_list([encoded, attributes]).map(lambda x: x)
+    first["ids"] += 1
+    second.ids += 1
+    assert (first.offsets, second["ids"].tolist()) == ([0, 3], [1, 1])
+    assert encoded["ids"].tolist() == attributes.ids.tolist() == [0, 0]

@@ -133,8 +133,19 @@ def clone(value: Any) -> Any:
     if kind is _class("torch", "Tensor"):
         return value.clone()
     if layout := Layout.of(value):
-        return layout.build(map(clone, layout.values(value)))
+        twin = layout.build(map(clone, layout.values(value)))
+        if type(twin) is kind:
+            _carry_attributes(value, twin, layout)
+        return twin
     return _clone_object(value)
+
+
+def _carry_attributes(container: Any, twin: Any, layout: Layout) -> None:
+    """Those beside the items, such as the offsets that a tokenizer's output keeps."""
+    for name, attribute in getattr(container, "__dict__", {}).items():
+        # Whatever the constructor has filled in may be where the twin keeps its items.
+        if name not in layout.keys and vars(twin).get(name) is None:
+            vars(twin)[name] = attribute
 
 
 def _clone_object(value: Any) -> Any:
