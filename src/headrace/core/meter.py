@@ -101,6 +101,9 @@ class Meter:
         self.element_bytes = 0.0
         """The recent size of an element."""
 
+        self.lazy_results: bool | None = None
+        """Whether the first result of the stage's function had a file still to read."""
+
         self.calls_until_weighing = 0
         self._weighed_elements = 0
         self._weighed_bytes = 0

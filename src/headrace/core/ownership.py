@@ -8,8 +8,9 @@ too high merely causes a copy.
 import copy
 import dataclasses
 import sys
-from collections import deque
-from collections.abc import Sequence
+from collections import UserDict, deque
+from collections.abc import Mapping, Sequence
+from mmap import mmap
 from operator import attrgetter
 from sys import getrefcount
 from typing import Any
@@ -27,6 +28,8 @@ IMMUTABLE: frozenset[Any] = frozenset(
 _HELD_ONCE = next(map(getrefcount, [object()]))
 _SMALL_ARRAY = 16 * 1024
 """Copying an array of up to this size is quicker than finding out who else holds it."""
+
+_LARGE_FILE = 64 * 1024 * 1024
 
 _HAVE_COPY = (
     ("PIL.Image", "Image"),
@@ -76,7 +79,24 @@ def _claim(references: int, value: Any) -> Any:
     if kind is _class("PIL.Image", "Image"):
         shared = value.readonly or getrefcount(value.im) > _HELD_ONCE
         return value.copy() if shared else value
-    return clone(value)
+    if is_instance_of(value, "PIL.ImageFile", "ImageFile"):
+        value.load()  # This closes its file. A copy would lose its format.
+        return value
+    return value if kind is np.memmap and _maps_a_large_file(value) else clone(value)
+
+
+def _maps_a_large_file(array: Any) -> bool:
+    """Whoever maps all of one to read it means to pick from it later."""
+    return array.mode == "r" and isinstance(array.base, mmap) and bool(array.nbytes > _LARGE_FILE)
+
+
+def is_lazy(value: Any) -> bool:
+    """Whether claiming it may read a file, as after `PIL.Image.open`, or `np.load` of an .npz."""
+    if isinstance(value, dict | UserDict):
+        return any(map(is_lazy, value.values()))
+    if isinstance(value, tuple | list):
+        return not _all_immutable(map(type, value)) and any(map(is_lazy, value))
+    return isinstance(value, Mapping) or is_instance_of(value, "PIL.ImageFile", "ImageFile")
 
 
 def _owns_its_memory(array: np.ndarray[Any, Any]) -> bool:

@@ -1,5 +1,6 @@
 """How many bytes of data an element holds."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -38,5 +39,20 @@ def nbytes(value: Any) -> int:
         return sum(map(nbytes, layout.values(value)))
     if is_instance_of(value, "torch", "Tensor") and value.is_sparse:  # Its `nbytes` raises.
         return nbytes(value._values())
-    size = getattr(value, "nbytes", 0)
-    return size if isinstance(size, int) else 0
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return sum(nbytes(getattr(value, field.name, None)) for field in dataclasses.fields(value))
+    try:
+        return _object_bytes(value)
+    except Exception:  # Such as a closed file's. That is for the user's code to meet.
+        return 0
+
+
+def _object_bytes(value: Any) -> int:
+    if isinstance(size := getattr(value, "nbytes", None), int):
+        return size
+    if is_instance_of(value, "PIL.Image", "Image"):
+        return int(value.width * value.height * len(value.getbands()))
+    if is_instance_of(value, "pandas", "DataFrame"):
+        return int(value.memory_usage(index=False).sum())
+    attributes = getattr(value, "__dict__", {}).values()
+    return sum(item.nbytes for item in attributes if hasattr(type(item), "nbytes"))

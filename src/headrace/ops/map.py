@@ -54,13 +54,13 @@ class _FunctionCursor(ElementwiseCursor[_F]):
             return element
         try:
             result = self._function(*element) if type(element) is tuple else self._function(element)
+            if type(result) in IMMUTABLE:
+                return result
+            results = [result]
+            del element, result  # Any reference left here would make the result look shared.
+            return claim_each(results)[0]
         except Exception as error:
             return self._failure(error, position)
-        if type(result) in IMMUTABLE:
-            return result
-        results = [result]
-        del element, result  # Any reference left here would make the result look shared.
-        return claim_each(results)[0]
 
     def _failure(self, error: Exception, position: int | None) -> Failure:
         source, record = self.input, getattr(error, "record", None)
