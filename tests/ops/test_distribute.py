@@ -192,6 +192,31 @@ def test_an_order_that_differs_between_ranks_is_refused():
         list(numbers.flat_map(lambda _: numbers.shuffle(4)).distribute(2, 0, "drop"))
 
 
+@pytest.mark.parametrize(
+    "decided",
+    [
+        lambda ds: ds.filter(lambda x: x < 2),
+        lambda ds: ds.prefetch(1).bucket_by_sequence_length(int, [1], [2, 2]),
+        lambda ds: ds.flat_map(hr.Dataset.range),
+        lambda ds: ds.map(np.arange).unbatch(),
+        lambda ds: hr.Dataset.choose_from_datasets([hr.Dataset.range(9)] * 3, ds),
+    ],
+)
+def test_unseeded_values_may_not_decide_what_is_dealt(decided):
+    def draws(seed):
+        numbers = hr.Dataset.range(8)
+        yield numbers.random_map(lambda _, rng: rng.integers(3), seed)
+        yield hr.Dataset.random(seed).take(8).map(lambda x: x % 3)
+
+    for unseeded, seeded in zip(draws(None), draws(0), strict=True):
+        with pytest.raises(hr.FailedPreconditionError, match=r"random.* no seed, and decides what"):
+            decided(unseeded).distribute(2, 0, "drop")
+        with pytest.raises(hr.FailedPreconditionError, match="no seed"):
+            decided(unseeded).shard(2, 0)
+        assert list(decided(seeded).distribute(2, 0, "drop"))
+        assert len(list(unseeded.ignore_errors().batch(2).unbatch().shard(2, 0))) == 4
+
+
 def _late_if_even(x):
     time.sleep(0 if x % 2 else 0.01)
     return x

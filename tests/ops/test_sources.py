@@ -86,3 +86,10 @@ def test_list_files_shuffles_by_default_and_sorts_otherwise(tmp_path):
     assert list(hr.Dataset.list_files(tmp_path / "*.txt", shuffle=False)) == names
     shuffled = list(hr.Dataset.list_files(tmp_path / "*.txt"))
     assert shuffled != sorted(shuffled) == names
+
+
+def test_from_list_refuses_what_has_no_order_or_is_a_table():
+    with pytest.raises(hr.InvalidArgumentError, match=r"not set.*sorted\(elements\)"):
+        hr.Dataset.from_list({"a", "b"})
+    with pytest.raises(hr.InvalidArgumentError, match=r"not DataFrame.*from_tensor_slices"):
+        hr.Dataset.from_list(pytest.importorskip("pandas").DataFrame({"a": [1]}))

@@ -24,7 +24,8 @@ from headrace.ops import mixing, sources
 from headrace.ops.choose import Choose
 from headrace.ops.draws import checked_weights
 from headrace.ops.generator import Generator
-from headrace.ops.indexable import Indexable, Items
+from headrace.ops.indexable import Indexable
+from headrace.ops.item_sources import Items
 from headrace.ops.shuffle import WHOLE_INPUT
 from headrace.ops.zip import Zip
 
@@ -53,6 +54,19 @@ def _zipped(structure: Any, path: str, name: str | None = None) -> Node:
         raise InvalidArgumentError(f"`zip` needs at least one dataset, but `{path}` is empty.")
     components = [_zipped(structure[key], path + layout.step(key)) for key in layout.keys]
     return Zip(layout, tuple(components), name=name)
+
+
+def _check_listing(elements: Any) -> None:
+    """Refuses what Python could iterate over, but not as the user means it."""
+    advice = ""
+    if isinstance(elements, set | frozenset):
+        advice = " Its order differs between processes, so pass `sorted(elements)`."
+    elif isinstance(elements, Mapping) or hasattr(elements, "columns"):
+        advice = " For the rows of a table, use `from_tensor_slices`."
+    elif isinstance(elements, Iterable) and not isinstance(elements, str | bytes):
+        return
+    kind = type(elements).__name__
+    raise InvalidArgumentError(f"`elements` must be a list, not {kind}.{advice}")
 
 
 def _plans(datasets: Any) -> tuple[Node, ...]:
@@ -138,10 +152,8 @@ class SourceMethods(DatasetBase):
         >>> list(hr.Dataset.from_list([1, "two", None]))
         [1, 'two', None]
         """
-        if type(elements) is not list and (  # The usual case is spared the slow checks.
-            not isinstance(elements, Iterable) or isinstance(elements, str | bytes | Mapping)
-        ):
-            raise InvalidArgumentError(f"`elements` must be a list, not {type(elements).__name__}.")
+        if type(elements) is not list:  # The usual case is spared the slow checks.
+            _check_listing(elements)
         return wrap(sources.InMemory(Rows(list(elements)), name=name))
 
     @staticmethod

@@ -7,11 +7,11 @@ import numpy as np
 
 from headrace.core.chunks import EMPTY, END, Chunk
 from headrace.core.cursor import Cursor, UnaryCursor
-from headrace.core.errors import FailedPreconditionError
 from headrace.core.lazy import cached_property
 from headrace.core.meter import REQUEST_ELEMENTS
-from headrace.core.node import INFINITE, Node, Numbering, Size, Unary, frozen
+from headrace.core.node import INFINITE, Numbering, Size, Unary, frozen
 from headrace.core.stage import Context, Positions, Stage, State
+from headrace.ops.random_order import refuse_unseeded_order as refuse_unseeded_order
 from headrace.ops.reindex import RoutedCursor, strided
 
 
@@ -143,16 +143,6 @@ class _SkipCursor(_RunCursor[Skip]):
         if not self._placed:
             self.seek(0)
         super().prepare()
-
-
-def refuse_unseeded_order(plan: Node, shard: Node) -> None:
-    """Each process would draw its own order, so the shards would overlap and leave gaps."""
-    for node in plan.walk():
-        if node.unseeded_order:
-            raise FailedPreconditionError(
-                f"Stage {shard} needs the same order in every process, but {node} has no seed. "
-                "Give it a `seed`, or shuffle after sharding (`list_files` takes `shuffle=False`)."
-            )
 
 
 @frozen

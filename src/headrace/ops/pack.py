@@ -155,7 +155,8 @@ class _PackCursor(UnaryCursor[Pack]):
 
     def pull(self, count: int) -> Chunk:
         results: list[Chunk] = []
-        while (end := self._opened - self.node.open_rows) < self._closed + count and not results:
+        least = count
+        while (end := self._opened - self.node.open_rows) < self._closed + least and not results:
             self._unpin()
             start = self.input.position
             chunk = pull_some(self.input, max(count, _LEAST_REQUEST) if self._likes else 1)
@@ -168,6 +169,8 @@ class _PackCursor(UnaryCursor[Pack]):
                 self._add(run)
                 if failure.length:
                     results += [self._close(self._opened - self.node.open_rows, count), failure]
+            if not self._fresh:  # Nothing else may ever be kept, so no row is held back for it.
+                least = 1
         if end > self._closed:
             most = max(count, _MOST_SLOTS // self._slots)
             results.append(self._close(min(end, self._closed + most), count))

@@ -15,7 +15,8 @@ from headrace.core.cursor import Cursor, UnaryCursor
 from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Node, Numbering, Size, frozen
 from headrace.core.stage import Context
-from headrace.ops.extent import Extent, refuse_unseeded_order
+from headrace.ops.extent import Extent
+from headrace.ops.random_order import refuse_unseeded_order
 from headrace.ops.reindex import RoutedCursor, strided
 
 REMAINDERS = ("drop", "pad", "uneven")

@@ -2,26 +2,9 @@
 
 from headrace.core.errors import FailedPreconditionError, InvalidArgumentError
 from headrace.core.node import INFINITE, Node
-from headrace.ops.batch import Batch
-from headrace.ops.interleave import Interleave
+from headrace.ops.random_order import counts_by_data
 from headrace.ops.ranks.dealing import Distribute, DistributeFiles, dealers
-from headrace.ops.sliding import SlidingBatch
-from headrace.ops.unbatch import Rebatch, Unbatch
 from headrace.runtime.ranks import find_ranks
-
-_SIEVES = frozenset(
-    {
-        "bucket_by_sequence_length",
-        "filter",
-        "group_by_reducer",
-        "group_by_window",
-        "ignore_errors",
-        "pack",
-        "rejection_resample",
-        "take_while",
-        "unique",
-    }
-)
 
 
 def _endless_stages(plan: Node) -> set[Node]:
@@ -61,19 +44,10 @@ def _finite_dealers(plan: Node) -> list[Distribute]:
     return [node for node in promising if node in reached and node not in endless]
 
 
-def _counts_by_data(node: Node) -> bool:
-    if isinstance(node, Rebatch):
-        return _counts_by_data(node.input)
-    if isinstance(node, Unbatch):
-        return not isinstance(node.input, Batch) and bool(dealers(node)) and node.size is None
-    if isinstance(node, SlidingBatch):
-        return node.key is not None
-    return isinstance(node, Interleave) or node.kind in _SIEVES
-
-
 def refuse_unequal_counts(node: Node) -> None:
     """Checks a stage that is being added."""
-    if not _counts_by_data(node):
+    # The size of an `unbatch` is slow to work out, so it is left alone where nothing is dealt.
+    if (node.kind in ("unbatch", "rebatch") and not dealers(node)) or not counts_by_data(node):
         return
     for dealer in _finite_dealers(node):
         if not isinstance(dealer, DistributeFiles):

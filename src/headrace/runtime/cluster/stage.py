@@ -44,11 +44,11 @@ class _Patience:
 
     def check(self) -> None:
         waited = monotonic() - self._start
-        if waited > self._limit:
-            raise FailedPreconditionError(self._report("has given up after waiting"))
         if waited > self._limit / 10 and not self._warned:
             self._warned = True
             logging.getLogger("headrace").warning(self._report("will wait up to"))
+        if waited > self._limit:
+            raise FailedPreconditionError(self._report("has given up after waiting"))
 
     def _report(self, action: str) -> str:
         ray = join()
