@@ -376,7 +376,8 @@ class Bucket(Handler):
     def do_GET(self):
         tag = str(crc32(self.server.files.get(self.path, b"")))
         if self.headers.get("If-Match", tag) == tag:
-            return super().do_GET()
+            super().do_GET()
+            return
         body = b"<Error><Code>PreconditionFailed</Code><Message>pre-conditions</Message></Error>"
         self.send_response(412)
         self.send_header("Content-Length", len(body))

@@ -12,6 +12,7 @@ from headrace.core.stacking import object_array
 from headrace.formats import files
 from headrace.formats.local import Stamp
 from headrace.formats.reader import Format, Table
+from headrace.formats.small import Run, survey
 from headrace.formats.spans import SpanFormat
 from headrace.runtime.fanout import map_at_once
 
@@ -34,6 +35,7 @@ class Catalog:
         self.names = object_array(names)
         self.stamps = [stamp for stamp, _ in entries]
         self.tables = [table for _, table in entries]
+        self.size = sum(table.size for table in self.tables)
         self.paths: list[Any] = list(map(files.local_path, names))
         self.local = None not in self.paths
         self.locate = form.locator(self.tables) if isinstance(form, SpanFormat) else None
@@ -44,19 +46,26 @@ class Catalog:
     @staticmethod
     def of(form: Format, names: Sequence[str]) -> "Catalog":
         """Loads or builds each file's table."""
-        distinct = list(dict.fromkeys(names))
-        with closing(_Work(form, distinct)) as work:
-            entries = dict(zip(distinct, map_at_once(work.entry, distinct, work.show), strict=True))
+        with closing(_Work(form, names)) as work:
+            entries, others = survey(form, names, work.entries)
+            entries.update(zip(others, map_at_once(work.entry, others, work.show), strict=True))
         return Catalog(form, names, [entries[name] for name in names])
 
 
 class _Work:
     def __init__(self, form: Format, names: Sequence[str]) -> None:
         self._format = form
-        self._scanned = dict.fromkeys(names, 0)
+        self._names = names
+        self._scanned: dict[str, int] = {}
+        self._small_bytes = 0
         self._began = monotonic()
         self._bar: ProgressBar | None = None
         self._closed = False
+
+    def entries(self, run: Run) -> list[_Entry]:
+        self._small_bytes += len(run.spans.values)
+        self.show()
+        return run.tables()
 
     def entry(self, name: str) -> _Entry:
         try:
@@ -74,7 +83,7 @@ class _Work:
         self._scanned[name] = scanned
 
     def _done(self) -> int:
-        return sum(self._scanned.values()) // _BAR_UNIT
+        return (self._small_bytes + sum(list(self._scanned.values()))) // _BAR_UNIT
 
     def show(self) -> None:
         if self._bar:
@@ -82,7 +91,7 @@ class _Work:
         elif monotonic() - self._began > QUIET_SECONDS and sys.stderr and sys.stderr.isatty():
             from headrace.stats.progress import ProgressBar
 
-            stamps = map_at_once(files.stamp, list(self._scanned))
+            stamps = files.with_files(files.stamp, list(set(self._names)))
             total = sum(size or 0 for size, _ in stamps) // _BAR_UNIT
             self._bar = ProgressBar("Indexing (MB)", self._done(), total)
 

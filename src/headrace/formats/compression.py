@@ -45,6 +45,17 @@ def recognize(head: bytes) -> str:
     return ""
 
 
+def inflated(data: bytes, name: str, limit: int) -> bytes | None:
+    """What one whole, intact stream holds, if that is no more than `limit` bytes."""
+    method = codec(name)
+    decompressor = method.decompressor()
+    try:
+        content: bytes = decompressor.decompress(data, limit)
+    except method.error:
+        return None
+    return content if decompressor.eof and not decompressor.unused_data else None
+
+
 @cache
 def codec(name: str) -> Codec:
     """Each library is loaded when it is first needed, and Python may be built without some."""

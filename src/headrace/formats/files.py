@@ -2,16 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from glob import has_magic
-from typing import Any, BinaryIO, cast
+from time import perf_counter
+from typing import Any, BinaryIO, TypeVar, cast
 
 from headrace.core.errors import InvalidArgumentError, NotFoundError
 from headrace.formats.digests import ABSENT, LEAST_BYTES, PLAN_BYTES, digest_of
 from headrace.formats.globbing import UNFINISHED, local_glob
-from headrace.formats.local import LocalFile, Stamp, local_stamp, read_span
+from headrace.formats.local import LocalFile, Stamp, local_stamp, read_small
 from headrace.formats.remote.file import RemoteFile
 from headrace.formats.remote.store import Store, retried
 from headrace.formats.remote.urls import concealed, revealed, scrubbed
@@ -19,10 +20,17 @@ from headrace.runtime.fanout import map_at_once
 
 _NUMBERS = re.compile(r"\{(\d+)\.\.(\d+)\}")
 _MOST_NUMBERED = 10**6
+_ONE_READ_BYTES = 2**30
+_TIMED_ONE_IN = 64
+_SLOW_SECONDS = 200e-6
+
+_T = TypeVar("_T")
 
 
 def as_name(name: Any) -> str:
     """A path or URL as text, in which no credentials show."""
+    if type(name) is str and "://" not in name:
+        return name
     if not isinstance(name, str | bytes | os.PathLike):
         raise InvalidArgumentError(f"A file name must be a string or a path, not {name!r}.")
     text = os.fsdecode(name)
@@ -67,9 +75,11 @@ def expand(patterns: Any) -> list[str]:
     """The files that one or several paths, globs or URLs name. Each glob's matches are sorted."""
     if isinstance(patterns, str | bytes | os.PathLike) or not isinstance(patterns, Iterable):
         patterns = [patterns]
-    patterns = [name for pattern in patterns for name in _numbered(as_name(pattern))]
-    if not patterns:
+    if not (patterns := list(map(as_name, patterns))):
         raise NotFoundError("The list of files is empty.")
+    if all(map(os.path.isfile, patterns)):
+        return list(map(os.path.abspath, patterns))
+    patterns = [name for pattern in patterns for name in _numbered(pattern)]
     local = all(map(is_local, patterns))
     found = map(_matches, patterns) if local else map_at_once(_matches, patterns)
     return [name for names in found for name in names]
@@ -160,17 +170,21 @@ def open_file(name: str) -> BinaryIO:
 
 def read_whole(name: str) -> bytes:
     """As `open_file(name).read()`, in half the time for a small local file."""
-    if (path := local_path(name)) is not None:
-        try:
-            size, time = before = local_stamp(path)
-            if time is not None:
-                data, after = read_span(path, 0, size + 1)
-                if len(data) == size and after == before:
-                    return data
-        except FileNotFoundError:
-            raise _no_match(name, globbed=False) from None
+    if small := read_small(_ONE_READ_BYTES, name):
+        return small[0]
     with open_file(name) as file:
         return file.read()
+
+
+def with_files(function: Callable[[str], _T], names: Sequence[str]) -> Iterator[_T]:
+    """As `map`. It uses threads only while calls are slow, since quick ones just contend."""
+    for start in range(0, len(names), _TIMED_ONE_IN):
+        began = perf_counter()
+        first = function(names[start])
+        slow = perf_counter() - began > _SLOW_SECONDS
+        yield first
+        others = names[start + 1 : start + _TIMED_ONE_IN]
+        yield from map_at_once(function, others) if slow else map(function, others)
 
 
 def stamp(name: str) -> Stamp:

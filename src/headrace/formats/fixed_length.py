@@ -9,12 +9,13 @@ import numpy as np
 
 from headrace.core.chunks import Blobs, Chunk, Traced
 from headrace.core.errors import DataLossError
+from headrace.core.ragged import splits_from
 from headrace.core.spec import Spec
 from headrace.formats.compression import recognize
 from headrace.formats.files import size_of
-from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Report, Table
+from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Numbers, Report, Table
 from headrace.formats.scanner import Scanner
-from headrace.formats.spans import Locate, Places, SpanFormat, SpanTable
+from headrace.formats.spans import Locate, Places, SpanFormat, SpanTable, leading
 from headrace.formats.streams import Stream
 
 _TRIAL_BYTES = 4096
@@ -23,7 +24,7 @@ _TRIAL_BYTES = 4096
 @dataclass(frozen=True)
 class FixedLengthFormat(SpanFormat):
     kind = "FixedLengthRecordDataset"
-    counts = True
+    counts = cuts = True
 
     record_bytes: int
     header_bytes: int = 0
@@ -57,6 +58,14 @@ class FixedLengthFormat(SpanFormat):
 
     def locator(self, tables: Sequence[Table]) -> Locate:
         return lambda owners, numbers: self.span(numbers)
+
+    def cut(self, files: Blobs) -> tuple[int, Numbers]:
+        width = self.record_bytes
+        counts, rests = divmod(files.lengths() - self.header_bytes - self.footer_bytes, width)
+        sound = leading((counts >= 0) & (rests == 0))
+        splits = splits_from(counts := counts[:sound])
+        shifts = files.starts[:sound] + self.header_bytes - splits[:-1] * width
+        return sound, shifts.repeat(counts) + np.arange(1, splits[-1] + 1) * width
 
     def decode_one(self, span: bytes) -> bytes:
         return span

@@ -10,6 +10,8 @@ from headrace.core.errors import DataLossError
 Stamp = tuple[Any, ...]
 """A file's size, and whatever its store changes with each write."""
 
+_READING = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+
 
 def changed(name: str, cut: bool = False) -> DataLossError:
     what = "was cut short" if cut else "changed"
@@ -22,9 +24,25 @@ def local_stamp(file: str | int) -> Stamp:
     return status.st_size, status.st_mtime_ns if stat.S_ISREG(status.st_mode) else None
 
 
+def read_small(limit: int, path: str) -> tuple[bytes, Stamp] | None:
+    """A shortcut for a file of up to `limit` bytes. None leaves it to `LocalFile`, or its error."""
+    try:
+        before = os.stat(path)  # Not by its descriptor, since a pipe may be opened only once.
+        if (size := before.st_size) > limit or not stat.S_ISREG(before.st_mode):
+            return None
+        descriptor = os.open(path, _READING)
+        try:
+            data, time = os.read(descriptor, size + 1), os.fstat(descriptor).st_mtime_ns
+        finally:
+            os.close(descriptor)
+    except (OSError, ValueError):
+        return None
+    return (data, (size, time)) if len(data) == size and time == before.st_mtime_ns else None
+
+
 def read_span(path: str, start: int, stop: int) -> tuple[bytes, Stamp]:
     """A shortcut for `LocalFile`: one read, which may come short, and the stamp after it."""
-    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    descriptor = os.open(path, _READING)
     try:
         if start:
             os.lseek(descriptor, start, os.SEEK_SET)

@@ -20,7 +20,7 @@ MOST_MAPS = 32768
 _SPANS_PER_CALL = 1024  # IOV_MAX
 _BYTES_PER_CALL = 2**30
 _SHARED_FROM_BYTES = 2**20
-"""A copy mostly waits for memory, so from this size on a second thread does half of it."""
+"""A copy mostly waits for memory, so from this size on a second thread does some of it."""
 
 _Numbers = NDArray[np.int64]
 
@@ -89,12 +89,12 @@ def copy_out(addresses: _Numbers, lengths: _Numbers) -> NDArray[np.uint8]:
         return np.frombuffer(bytearray().join(parts), np.uint8)
     ends = lengths.cumsum()
     target = np.empty(ends[-1] if len(ends) else 0, np.uint8)
-    if len(target) < _SHARED_FROM_BYTES or not (half := len(ends) // 2):
+    if len(target) < _SHARED_FROM_BYTES or not (own := len(ends) * 5 // 8):
         _copy(addresses, lengths, target)
         return target
-    middle = ends[half - 1]
-    helper = Task(partial(_copy, addresses[half:], lengths[half:], target[middle:]))
-    _copy(addresses[:half], lengths[:half], target[:middle])
+    middle = ends[own - 1]  # The helper gets less, since it has to wake up first.
+    helper = Task(partial(_copy, addresses[own:], lengths[own:], target[middle:]))
+    _copy(addresses[:own], lengths[:own], target[:middle])
     helper.result()
     return target
 

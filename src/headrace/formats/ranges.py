@@ -1,8 +1,12 @@
 """Reads scattered parts of files."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
+from io import FileIO
+from itertools import groupby
+from operator import itemgetter
 from typing import BinaryIO
 
 import numpy as np
@@ -20,6 +24,9 @@ from headrace.runtime.fanout import map_at_once
 
 _MAPPED_BELOW_BYTES = 16 * 1024
 """For smaller spans a system call each costs more than the copy. Larger ones read better cold."""
+
+_MAPPED_FROM_SPANS = 16
+"""Files with fewer elements are read sooner than they are mapped."""
 
 _GAP_BYTES = 64 * 1024
 """Remote spans that are this close are fetched in one request."""
@@ -43,7 +50,9 @@ class RangeReader:
         self._maps: dict[int, NDArray[np.uint8]] = {}
         self._addresses = np.zeros(len(catalog.names), np.int64)
         self._may_map = (
-            catalog.local and len(catalog.names) <= mapping.MOST_MAPS and mapping.can_guard()
+            catalog.local
+            and len(catalog.names) <= min(mapping.MOST_MAPS, catalog.size // _MAPPED_FROM_SPANS)
+            and mapping.can_guard()
         )
 
     @contextmanager
@@ -57,24 +66,27 @@ class RangeReader:
         """One span of each of the files numbered in `owners`, back to back."""
         splits = splits_from(lengths := ends - starts)
         if self._may_map and splits[-1] < _MAPPED_BELOW_BYTES * len(owners):
-            touched = np.unique(owners)
+            touched = np.flatnonzero(np.bincount(owners))
             if all(map(self._map, touched[self._addresses[touched] == 0].tolist())):
                 try:
                     data = mapping.copy_out(self._addresses[owners] + starts, lengths)
                 finally:  # Afterwards, since a writer changes the stamp before the bytes.
                     paths, stamps = self._catalog.paths, self._catalog.stamps
                     for file in touched.tolist():
-                        if local_stamp(paths[file]) != stamps[file]:
+                        now = os.stat(paths[file])
+                        if (now.st_size, now.st_mtime_ns) != stamps[file]:
                             raise self._changed(file)
                 return Blobs.from_splits(data, splits)
         data = np.empty(splits[-1], np.uint8)
 
-        def read(group: tuple[int, Numbers]) -> None:
-            file, slots = group
-            self._read_file(file, starts[slots], ends[slots], data, splits[slots])
-
-        groups = by_file(owners)
-        list(map(read, groups)) if self._catalog.local else map_at_once(read, groups)
+        order, remote = owners.argsort(kind="stable"), []
+        spans = np.stack([owners, starts, ends, splits[:-1]], 1)[order].tolist()
+        for file, group in groupby(spans, itemgetter(0)):
+            if self._catalog.paths[file] is None:
+                remote.append(np.array(list(group)))
+            else:
+                self._read_local(file, group, data.data)
+        map_at_once(partial(self._read_remote, data), remote)
         return Blobs.from_splits(data, splits)
 
     def read_one(self, file: int, start: int, stop: int) -> bytes | None:
@@ -89,18 +101,25 @@ class RangeReader:
             self._addresses[file] = self._maps.setdefault(file, memory).ctypes.data
         return room
 
-    def _read_file(
-        self, file: int, starts: Numbers, ends: Numbers, target: NDArray[np.uint8], at: Numbers
-    ) -> None:
-        """Copies each span to its offset in `target`."""
-        if self._catalog.paths[file] is None:
-            fetch = partial(_fetch, self._store(file), starts, ends, target, at)
-            map_at_once(fetch, _neighbours(starts, ends))
-            return
-        with self.opened(file) as opened:
-            for start, end, offset in zip(starts.tolist(), ends.tolist(), at.tolist(), strict=True):
-                opened.seek(start)
-                opened.readinto(target.data[offset : offset + end - start])  # type: ignore[attr-defined]
+    def _read_local(self, file: int, spans: Iterable[list[int]], target: memoryview) -> None:
+        """Each span is its file, its start and end there, and its offset in `target`."""
+        path, stamp = self._catalog.paths[file], self._catalog.stamps[file]
+        lacking = 0
+        with suppress(FileNotFoundError), FileIO(path) as opened:
+            for _, start, end, at in spans:
+                stop = at + end - opened.seek(start)
+                while at < stop and (count := opened.readinto(target[at:stop])):
+                    at += count
+                lacking += stop - at
+            if not lacking and local_stamp(opened.fileno()) == stamp:
+                return
+        with self.opened(file):  # It reports a file that is gone.
+            raise self._changed(file)
+
+    def _read_remote(self, target: NDArray[np.uint8], spans: Numbers) -> None:
+        owners, starts, ends, at = spans.T
+        fetch = partial(_fetch, self._store(owners.item(0)), starts, ends, target, at)
+        map_at_once(fetch, _neighbours(starts, ends))
 
     def _store(self, file: int) -> Store:
         if file not in self._stores:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from headrace.core.chunks import Chunk
 from headrace.core.errors import FailedPreconditionError
+from headrace.formats.local import Stamp
 
 FIRST_BLOCK_BYTES = 256 * 1024
 BLOCK_BYTES = 1024 * 1024
@@ -24,7 +25,7 @@ Report = Callable[[int], None]
 """Is told how many bytes of a file have been scanned so far."""
 
 
-class Deferred(Chunk):
+class Unmade(Chunk):
     """Elements that are made when they are sliced, which is all that a reader does with a block.
 
     Python objects are made quickest a few at a time, by the thread that will use them.
@@ -47,11 +48,15 @@ class Block(NamedTuple):
     """One or more consecutive elements of a file, and the bookmark just after them."""
 
     elements: Chunk
-    """They may be `Deferred`, so slice or settle them before any other use."""
+    """They may be `Unmade`, so slice or settle them before any other use."""
 
     end: Bookmark
     last: bool = False
     """True if the format already knows that nothing follows."""
+
+
+Count = tuple[Stamp, int | None]
+"""A file's stamp, and what `Format.count` gave for it."""
 
 
 class Table:

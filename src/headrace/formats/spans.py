@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from headrace.core.chunks import Blobs, Chunk, Failure, Traced
 from headrace.core.errors import DataLossError
 from headrace.core.ragged import splits_from
-from headrace.formats.index import Index, index_of
+from headrace.formats.index import index_of
 from headrace.formats.mapping import copy_out
-from headrace.formats.reader import Format, Numbers, Report, Table
+from headrace.formats.reader import BLOCK_BYTES, Format, Numbers, Report, Table
 
 MOST_JOINED = 2**22
 """Up to so many elements, the indexes of a reader's files are copied into one array."""
@@ -39,6 +39,16 @@ Locate = Callable[[Numbers, Numbers], tuple[Numbers, Numbers]]
 """From the numbers of files, and of elements in them, to where those elements start and end."""
 
 
+def leading(sound: NDArray[np.bool_]) -> int:
+    """How many are true before the first that is false."""
+    return int(np.append(sound, False).argmin())
+
+
+def among(numbers: Numbers, ascending: Numbers) -> NDArray[np.bool_]:
+    """As `np.isin`, without its sorting."""
+    return ascending.searchsorted(numbers, "right") > ascending.searchsorted(numbers)
+
+
 class SpanTable(Table):
     """The engine reads the spans itself, of many files in one go, so there is no `gather`."""
 
@@ -47,11 +57,12 @@ class SpanTable(Table):
         raise NotImplementedError
 
 
-class _IndexedTable(SpanTable):
-    def __init__(self, index: Index) -> None:
-        self.boundaries = index.boundaries
-        self.size = len(index.boundaries) - 1
-        self.intact = not index.damaged
+class IndexedTable(SpanTable):
+    def __init__(self, boundaries: Numbers, damaged: int = 0) -> None:
+        """As in an `Index`."""
+        self.boundaries = boundaries
+        self.size = len(boundaries) - 1
+        self.intact = not damaged
 
     def span(self, number: int) -> tuple[int, int]:
         return self.boundaries.item(number), self.boundaries.item(number + 1)
@@ -86,6 +97,21 @@ class _Lookup:
 class SpanFormat(Format):
     """A subclass finds and decodes the spans. Storing the index and reading are done for it."""
 
+    compression: str | None
+    block_bytes: int = BLOCK_BYTES
+    header_bytes: int = 0
+    cuts: bool = False
+    """Whether the format implements `cut`."""
+
+    def cut(self, files: Blobs) -> tuple[int, Numbers]:
+        """For small files that lie back to back: how many of the first are sound, and where in the
+        buffer each element ends. Ends beyond those files are ignored.
+
+        A file is sound if `decode` gives for its spans what `blocks` would, and no failure that is
+        `from_reader`. A file's first element starts after its `header_bytes`.
+        """
+        raise NotImplementedError
+
     @property
     def index_key(self) -> str:
         """Formats share an index if this is equal. It must change when `boundaries` does."""
@@ -114,7 +140,7 @@ class SpanFormat(Format):
                 report(file.tell())
                 yield found
 
-        return _IndexedTable(index_of(file, name, self.index_key, scan))
+        return IndexedTable(*index_of(file, name, self.index_key, scan))
 
     def locator(self, tables: Sequence[Table]) -> Locate:
         """For the files of these tables. A format that overrides `table` overrides this too."""

@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, reduce
 from operator import iadd
@@ -17,9 +18,9 @@ from headrace.core.sizing import nbytes
 from headrace.core.spec import Spec
 from headrace.core.stacking import object_array
 from headrace.formats.lines import is_text, line_boundaries
-from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Deferred, Numbers
+from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Unmade, Numbers
 from headrace.formats.scanner import Scanner, within_limit
-from headrace.formats.spans import Places, SpanFormat
+from headrace.formats.spans import Places, SpanFormat, leading
 from headrace.formats.streams import Stream
 
 MAX_LINE_BYTES = 2**28
@@ -187,6 +188,23 @@ class TextFormat(SpanFormat):
             file, "", skip_bom=bool(dialect.start), line_break=dialect.line_break
         )
 
+    @property
+    def cuts(self) -> bool:  # type: ignore[override]
+        return not (self.encoding or "").startswith(_WIDE)
+
+    def cut(self, files: Blobs) -> tuple[int, Numbers]:
+        """A byte order mark, UTF-16, and lines that a CR alone may end, are left to `_Dialect`."""
+        if not len(data := files.values):
+            return files.length, files.ends[:0]
+        breaks = data == ord("\n")
+        lone = ((data[:-1] == ord("\r")) > breaks[1:]).nonzero()[0]
+        sound = files.ends <= (lone[0] if len(lone) else len(data))
+        if self.encoding:
+            first, second = (data.take(files.starts + at, mode="clip") for at in (0, 1))
+            sound &= (first > 0) & (second > 0) & (first != codecs.BOM_UTF8[0]) & (first < 0xFE)
+        breaks[files.ends[files.ends > 0] - 1] = True
+        return leading(sound), breaks.nonzero()[0] + 1
+
     def decode_one(self, span: bytes) -> Any:
         try:
             return _line(span, self.encoding)
@@ -194,13 +212,12 @@ class TextFormat(SpanFormat):
             return None
 
     def decode(self, spans: Blobs, places: Places) -> Chunk:
-        if (spans.values[spans.ends - 1] == ord("\n")).all():
-            try:
-                lines = _split(spans.values, self.encoding, "\n")
-                if len(lines) == spans.length:
-                    return _Lines(lines)
-            except UnicodeDecodeError:
-                pass
+        data = spans.values
+        if len(unended := spans.ends[data[spans.ends - 1] != ord("\n")]):
+            data = np.insert(data, unended, ord("\n"))
+        with suppress(UnicodeDecodeError):
+            if len(lines := _split(data, self.encoding, "\n")) == spans.length:
+                return _Lines(lines)
         return _decode_each(
             spans, self.encoding, lambda at: f"line {places.numbers[at] + 1} of {places.files[at]}"
         )
@@ -250,4 +267,4 @@ class _Scanner(Scanner):
                     spans, encoding, lambda at: f"line {first + start + at} of {name}"
                 )
 
-        return self.advance(Deferred(len(splits) - 1, lines), splits.item(-1))
+        return self.advance(Unmade(len(splits) - 1, lines), splits.item(-1))

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import field
 from functools import partial
 from time import perf_counter, thread_time
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 from headrace.core.chunks import EMPTY, Chunk, Failure, failed
 from headrace.core.cursor import Cursor
@@ -16,13 +16,14 @@ from headrace.core.node import INFINITE, Node, Observe, Size, frozen
 from headrace.core.scope import Scope
 from headrace.core.stage import Context, Stage, State
 from headrace.formats.digests import ABSENT, digest_of, refuse_change
-from headrace.formats.files import as_name, open_file, stamp_of
+from headrace.formats.files import as_name, open_file, stamp_of, with_files
 from headrace.formats.local import Stamp
-from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Format
+from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Count, Format
 from headrace.formats.remote.file import RemoteFile
+from headrace.formats.small import Run, survey
+from headrace.ops.file_cycle import FileCycle
 from headrace.ops.interleave import Interleave
 from headrace.ops.sources import FileNames
-from headrace.runtime.fanout import map_at_once
 from headrace.runtime.threads import Task
 
 _NO_MORE = Block(EMPTY, {}, last=True)
@@ -77,24 +78,28 @@ class ReadFiles(Interleave):
     def size(self) -> Size:
         if not self.format.counts or self.names is None:
             return None
+        counts, others = survey(self.format, self.names, Run.counts)
         try:
-            counts = map_at_once(self._count, self.names)
+            counts.update(zip(others, with_files(self._count, others), strict=True))
         except (Error, OSError):  # Reading reports it, in its place.
             return None
-        if any(count.elements is None for count in counts):
+        if None in (sizes := [counts[name][1] for name in self.names]):
             return None
-        vars(self)["counts"] = dict(zip(self.names, counts, strict=True))
-        return sum(count.elements or 0 for count in counts)
+        vars(self)["counts"] = counts
+        return sum(filter(None, sizes))
 
-    def _count(self, name: str) -> "_Count":
+    def _count(self, name: str) -> Count:
         with open_file(name) as file:
-            return _Count(stamp_of(file), self.format.count(file, name))
+            return stamp_of(file), self.format.count(file, name)
 
     def open(self, context: Context) -> Any:
         """Once `size` has been told, the files are held to it."""
         counts = vars(self).get("counts")
         planner = partial(self.make_plan, counts=counts)  # type: ignore[call-arg]
-        return Interleave.open(self.changed(make_plan=planner) if counts else self, context)
+        if isinstance(self.input, ReaderInput) and len(self.input.names) == 1:
+            return planner(*self.input.names).open(context)  # As an `interleave` mostly has it.
+        node = self.changed(make_plan=planner) if counts else self
+        return FileCycle(node, context, self.format, counts)
 
     def spec(self, observe: Observe) -> Any:
         return self.format.specs() or observe(self)
@@ -103,12 +108,7 @@ class ReadFiles(Interleave):
         return {"num_parallel_reads": self.cycle_length, **self.format.arguments()}
 
 
-class _Count(NamedTuple):
-    stamp: Stamp
-    elements: int | None
-
-
-def read_file(form: Format, name: Any, counts: Mapping[str, _Count] | None = None) -> Node:
+def read_file(form: Format, name: Any, counts: Mapping[str, Count] | None = None) -> Node:
     name = as_name(name)
     return ReadFile(name, form, counts.get(name) if counts else None)
 
@@ -119,7 +119,7 @@ class ReadFile(Node):
 
     file: str
     format: Format
-    counted: _Count | None
+    counted: Count | None
 
     @property
     def silent(self) -> bool:
@@ -216,14 +216,14 @@ class _FileCursor(Cursor[ReadFile]):
     def _open(self) -> BinaryIO:
         node = self.node
         self._file = file = open_file(node.file)
-        stamp, counted = stamp_of(file), node.counted
+        stamp = stamp_of(file)
         if self._stamp not in (None, stamp):
             raise FailedPreconditionError(f"{node.file} has changed since the restore.")
         self._stamp = stamp
-        if counted and stamp != counted.stamp:
-            if node.format.count(file, node.file) != counted.elements:
+        if node.counted and stamp != node.counted[0]:
+            if node.format.count(file, node.file) != (told := node.counted[1]):
                 raise FailedPreconditionError(
-                    f"{node.file} no longer has the {counted.elements} elements that went into "
+                    f"{node.file} no longer has the {told} elements that went into "
                     "the dataset's length. Build the dataset again."
                 )
             file.seek(0)

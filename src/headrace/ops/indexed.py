@@ -8,7 +8,6 @@ saves never depends on whether an index happens to exist.
 import heapq
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from headrace.core.cursor import IndexedCursor
 from headrace.core.errors import Error, FailedPreconditionError
 from headrace.core.lazy import cached_property
 from headrace.core.node import Node, frozen
+from headrace.core.ragged import splits_from
 from headrace.core.stage import Context, Positions
 from headrace.formats import files
 from headrace.formats.catalog import Catalog
@@ -38,29 +38,19 @@ class Rounds:
 
     def __init__(self, sizes: Sequence[int], slots: int) -> None:
         free = [(0, slot) for slot in range(min(slots, len(sizes)))]
-        events: dict[int, list[tuple[int, int | None]]] = {}
-        first_rounds = []
-        for file, size in enumerate(sizes):
-            first, slot = free[0]
-            heapq.heapreplace(free, (first + size + 1, slot))
-            first_rounds.append(first)
-            events.setdefault(first, []).append((slot, file))
-            events.setdefault(first + size, []).append((slot, None))
-        holders: list[int | None] = [None] * len(free)
-        cycled: list[int] = []
-        stretches = []
-        position = 0
-        for first, stop in pairwise(sorted(events)):
-            for slot, holder in events[first]:
-                holders[slot] = holder
-            if cycle := [file for file in holders if file is not None]:
-                stretches.append((position, first, len(cycle), len(cycled)))
-                cycled += cycle
-                position += (stop - first) * len(cycle)
-        columns = np.array(stretches, np.int64).reshape(-1, 4).T.copy()
-        self._positions, self._rounds, self._widths, self._cycles = columns
-        self._cycled = np.array(cycled, np.min_scalar_type(len(sizes)))
-        self._first_rounds = np.array(first_rounds, np.int64)
+        taken = (heapq.heapreplace(free, (free[0][0] + size + 1, free[0][1])) for size in sizes)
+        self._first_rounds, slot_of = np.fromiter(taken, (np.int64, 2), len(sizes)).T.copy()
+        spans = np.stack([self._first_rounds, self._first_rounds + np.array(sizes, np.int64)])
+        rounds = np.unique(spans)
+        first, stop = rounds.searchsorted(spans)
+        # One entry for each file in each stretch of rounds that it takes part in.
+        owners = np.arange(len(sizes)).repeat(stop - first)
+        stretches = np.arange(len(owners)) + (stop - np.cumsum(stop - first))[owners]
+        cycled = owners[np.lexsort((slot_of[owners], stretches))]
+        self._cycled = cycled.astype(np.min_scalar_type(len(sizes)))
+        held, self._widths = np.unique(stretches, return_counts=True)
+        self._rounds, self._cycles = rounds[held], splits_from(self._widths)
+        self._positions = splits_from(np.diff(rounds)[held] * self._widths)[:-1]
 
     def places(self, positions: Numbers | int) -> tuple[Any, Any]:
         """The file at each position, or at one, and the element's number in that file."""
@@ -89,7 +79,7 @@ class IndexedFiles(ReadFiles):
 
     @cached_property
     def size(self) -> int:
-        return sum(table.size for table in self.catalog.tables)
+        return self.catalog.size
 
     @cached_property
     def rounds(self) -> Rounds:

@@ -55,8 +55,8 @@ class Interleave(Calling):
     def arguments(self) -> dict[str, Any]:
         return {"cycle_length": self.cycle_length, "block_length": self.block_length}
 
-    def open(self, context: Context) -> "_InterleaveCursor":
-        return _InterleaveCursor(self, context)
+    def open(self, context: Context) -> "InterleaveCursor":
+        return InterleaveCursor(self, context)
 
 
 @frozen
@@ -67,7 +67,7 @@ class FlatMap(Interleave):
         return {}
 
 
-class _InterleaveCursor(UnaryCursor[Interleave]):
+class InterleaveCursor(UnaryCursor[Interleave]):
     steps = True
 
     def __init__(self, node: Interleave, context: Context) -> None:
@@ -84,7 +84,7 @@ class _InterleaveCursor(UnaryCursor[Interleave]):
             lanes = partial(LaneWindow, context, workers, buffered, node.cycle_length + extra)
             team = team_for(context, workers, lanes)
         self._opener = LaneOpener(context, scope, self.input, node.make_plan, team)
-        if workers is not None:
+        if workers is not None and not node.silent:
             opening = Team(Lookahead(context, workers, node.cycle_length, extra))
             self._early = ReadAhead(context, self.input, opening, self._opener.open_each)
         self._ordered = scope.keeps_order(node.deterministic)

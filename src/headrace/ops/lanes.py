@@ -96,6 +96,10 @@ class LaneOpener:
         rows = enumerate(chunk.rows())
         return from_outcomes([self._arrival(row, start + at, chunk.origin, at) for at, row in rows])
 
+    def kept(self, element: Any) -> tuple[Any, ...]:
+        """For `Lane.element`."""
+        return () if self._refetches else (clone(element),)
+
     def close(self, lane: Lane) -> None:
         if isinstance(lane.stage, Stage):
             self._context.close(lane.stage)
@@ -152,7 +156,7 @@ class LaneOpener:
         return lane
 
     def _open(self, element: Any, position: int) -> Lane:
-        kept = () if self._refetches else (clone(element),)
+        kept = self.kept(element)
         context, scope = self._context, self._scope
         node = context.node
         plan = node.site.make_plan(self._make_plan, element)

@@ -12,7 +12,7 @@ from headrace.dataset.elements import cycle_length_of
 from headrace.formats import files
 from headrace.formats.reader import Format
 from headrace.ops.files import ReaderInput, ReadFiles, read_file
-from headrace.ops.sources import InMemory
+from headrace.ops.sources import FileNames, InMemory
 
 _REMOTE_FILES_AHEAD = 8
 """So many files are begun before their turn, since a first answer takes a store a while."""
@@ -25,6 +25,8 @@ def block_size(buffer_size: Any) -> int:
 
 def _urls_in(node: Node) -> list[Any]:
     """The elements of an in-memory source, as names, if any is a URL."""
+    if isinstance(node, FileNames) and "://" not in "".join(node.names):
+        return []
     rows = node.elements.lend().rows() if isinstance(node, InMemory) else []
     named = all(isinstance(row, str | bytes | os.PathLike) for row in rows)
     names = list(map(files.as_name, rows)) if named else []

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from operator import ne
+from operator import ne, not_
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -12,7 +12,7 @@ from headrace.core.chunks import Array, Blobs, Chunk, Failure, Rows, with_failur
 from headrace.core.errors import DataLossError
 from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Numbers
 from headrace.formats.scanner import Scanner, within_limit
-from headrace.formats.spans import Places, SpanFormat
+from headrace.formats.spans import Places, SpanFormat, among, leading
 from headrace.formats.streams import Stream
 
 KEY = "__key__"
@@ -66,6 +66,10 @@ class _Members:
         good = [sample for slot, sample in enumerate(samples) if slot not in failures]
         return with_failures(Rows(good), failures)
 
+    def ends(self, firsts: Numbers) -> Numbers:
+        """For the samples that begin with these members, where the next key begins."""
+        return self.headers[self.firsts[self.firsts.searchsorted(firsts) + 1]]
+
     def without_ends(self, indices: Numbers) -> Numbers:
         if all(self.keys):
             return indices
@@ -75,6 +79,7 @@ class _Members:
 @dataclass(frozen=True)
 class TarFormat(SpanFormat):
     kind = "TarDataset"
+    cuts = True
 
     compression: str | None = None
     block_bytes: int = BLOCK_BYTES
@@ -88,6 +93,12 @@ class TarFormat(SpanFormat):
         yield np.zeros(1, np.int64)
         for block in _EndScanner(stream, name, {}).all_blocks():
             yield block.elements.stack()
+
+    def cut(self, files: Blobs) -> tuple[int, Numbers]:
+        members = _Members(files.values)
+        zeros = members.headers[np.fromiter(map(not_, members.keys), bool)]
+        ended = among(files.ends - _HEADER_BYTES, zeros) & (files.lengths() > 0)
+        return leading(ended), members.ends(members.without_ends(members.firsts[:-1]))
 
     def decode(self, spans: Blobs, places: Places) -> Chunk:
         members = _Members(spans.values)
@@ -150,5 +161,4 @@ class _EndScanner(_Scanner):
     """Gives, in place of each sample, the offset at which the next key begins."""
 
     def _elements(self, members: _Members, firsts: Numbers, stop: int) -> Chunk:
-        following = members.firsts[members.firsts.searchsorted(firsts) + 1]
-        return Array(members.headers[following] + self.offset)
+        return Array(members.ends(firsts) + self.offset)

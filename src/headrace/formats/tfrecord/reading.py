@@ -14,7 +14,7 @@ from headrace.core.spec import Spec
 from headrace.formats.publishing import PLACEHOLDER
 from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Numbers
 from headrace.formats.scanner import Scanner, within_limit
-from headrace.formats.spans import Places, SpanFormat
+from headrace.formats.spans import Places, SpanFormat, among, leading
 from headrace.formats.streams import Stream
 
 _BAD_PAYLOAD = "the checksum of its data is wrong"
@@ -30,6 +30,7 @@ def _kernels() -> Any:
 @dataclass(frozen=True)
 class TFRecordFormat(SpanFormat):
     kind = "TFRecordDataset"
+    cuts = True
 
     compression: str | None = None
     block_bytes: int = BLOCK_BYTES
@@ -53,6 +54,12 @@ class TFRecordFormat(SpanFormat):
             else:
                 yield elements.failures[0]
                 yield np.array([end["offset"]])
+
+    def cut(self, files: Blobs) -> tuple[int, Numbers]:
+        kernels = _kernels()
+        starts, ends = np.empty((2, len(files.values) // 16), np.int64)
+        ends = ends[: kernels.scan(files.values, 0, starts, ends)[0]] + kernels.FOOTER
+        return leading(among(files.ends, np.append(0, ends))), ends
 
     def decode_one(self, span: bytes) -> bytes | None:
         kernels = _kernels()
