@@ -86,6 +86,12 @@ def test_ranges_of_numbers_are_spelled_out(tmp_path):
         TextLineDataset(tmp_path / "{0..9999}-{0..9999}.txt")
 
 
+def test_a_set_of_names_is_read_in_the_same_order_by_every_process(tmp_path):
+    for letter in "abcdefghij":
+        (tmp_path / letter).write_text(letter)
+    assert "".join(TextLineDataset(set(tmp_path.iterdir()))) == "abcdefghij"
+
+
 def test_names_may_be_relative_or_urls_of_any_file_system(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "a.txt").write_text("a")

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import headrace as hr
-from headrace.formats import catalog, index, lines, mapping, spans
+from headrace.formats import catalog, index, lines, mapping, small, spans
 from headrace.formats.tfrecord.reading import TFRecordFormat
 
 from conformance import source
@@ -25,6 +25,7 @@ def indexes(tmp_path, monkeypatch):
     """Lists the index files."""
     monkeypatch.setenv("HEADRACE_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(index, "STORED_FROM_BYTES", 0)
+    monkeypatch.setattr(small, "SMALL_BYTES", -1)
     return lambda: sorted((tmp_path / "cache").glob("indexes/*"))
 
 

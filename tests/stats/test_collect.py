@@ -84,13 +84,10 @@ def test_interleave_depth(outer, inner, restored):
     }
 
 
-def test_a_parallel_reader_counts_as_an_interleave_and_keeps_the_users_line(tmp_path):
+def test_a_reader_is_one_stage_and_keeps_the_users_line(tmp_path):
     path = write_records(tmp_path / "a", [b"x"])
-    stages = stages_after(hr.TFRecordDataset([path] * 2, num_parallel_reads=2))
-    assert {s.name: s.interleave_depth for s in stages.values()} == {
-        "TFRecordDataset": 0,
-        "file": 1,
-    }
+    stages = stages_after(hr.TFRecordDataset([path] * 2, buffer_size=1, num_parallel_reads=2))
+    assert [stage.name for stage in stages.values()] == ["TFRecordDataset"]
     stages = stages_after(hr.Dataset.from_list([path]).interleave(hr.TFRecordDataset, 2, 1, 2))
     assert {stage.file for stage in stages.values()} == {__file__}
 

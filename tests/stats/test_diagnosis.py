@@ -47,8 +47,8 @@ CASES = [
     ([cost("map", None, 1, 1, cpu=0)], second(0), "map", Cause.WAITS_ON_IO, "AUTOTUNE"),
     ([cost("map", None, 1, 2, cpu=0, wait=1, threads=2)], second(0), "map", FEW, "AUTOTUNE"),
     (
-        [cost("TFRecordDataset", None, 1), cost("file", 0, 1, 1, cpu=0, wait=1, inner=True)],
-        *(second(0), "file", Cause.WAITS_ON_IO, "num_parallel_reads"),
+        [cost("TFRecordDataset", None, 1, 1, cpu=0, wait=1)],
+        *(second(0), "TFRecordDataset", Cause.WAITS_ON_IO, "num_parallel_reads"),
     ),
     (
         [cost("flat_map", None, 1), cost("from_generator", 0, 1, 1, cpu=0, inner=True)],

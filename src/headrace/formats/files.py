@@ -75,7 +75,8 @@ def expand(patterns: Any) -> list[str]:
     """The files that one or several paths, globs or URLs name. Each glob's matches are sorted."""
     if isinstance(patterns, str | bytes | os.PathLike) or not isinstance(patterns, Iterable):
         patterns = [patterns]
-    if not (patterns := list(map(as_name, patterns))):
+    ordered = sorted if isinstance(patterns, set | frozenset) else list  # Hashes vary by process.
+    if not (patterns := ordered(map(as_name, patterns))):
         raise NotFoundError("The list of files is empty.")
     if all(map(os.path.isfile, patterns)):
         return list(map(os.path.abspath, patterns))

@@ -65,7 +65,8 @@ class SmallFiles:
 
     def read(self, names: Sequence[str]) -> Run | None:
         """As many of the first files as can be read in this way. A lone one would gain nothing."""
-        assert isinstance(form := self._format, SpanFormat)
+        form = self._format
+        assert isinstance(form, SpanFormat)
         stored, contents = self._contents(form, names) if len(names) > 1 else ([], [])
         data = np.frombuffer(bytearray().join(contents), np.uint8)  # As the kernels have it.
         files = Blobs.from_splits(data, splits_from(np.fromiter(map(len, contents), np.int64)))

@@ -18,7 +18,7 @@ from headrace.core.sizing import nbytes
 from headrace.core.spec import Spec
 from headrace.core.stacking import object_array
 from headrace.formats.lines import is_text, line_boundaries
-from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Unmade, Numbers
+from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Numbers, Unmade
 from headrace.formats.scanner import Scanner, within_limit
 from headrace.formats.spans import Places, SpanFormat, leading
 from headrace.formats.streams import Stream

@@ -80,7 +80,7 @@ class FileCycle(InterleaveCursor):
     def __init__(
         self, node: Interleave, context: Context, form: Format, counts: Mapping[str, Count] | None
     ) -> None:
-        """With `counts`, a file that has changed since is left to its own stage, which counts again."""
+        """A file that has changed since `counts` is left to its own stage, which counts again."""
         super().__init__(node, context)
         self._format = form
         self._counts = counts

@@ -116,6 +116,7 @@ def read_file(form: Format, name: Any, counts: Mapping[str, Count] | None = None
 @frozen
 class ReadFile(Node):
     kind = "file"
+    internal = True
 
     file: str
     format: Format

@@ -16,7 +16,11 @@ _WAITING_THREADS = 16
 """What an estimate takes the tuner to reach for work that waits. It may well go further."""
 
 _MAPS = frozenset({"map", "random_map", "from_indexable"})
-_COMPILED = frozenset({"file", "parse_example"})
+_READERS = frozenset(
+    f"{kind}Dataset"
+    for kind in ("TFRecord", "TextLine", "FixedLengthRecord", "Tar", "Csv", "JsonLines", "Parquet")
+)
+_COMPILED = _READERS | {"parse_example"}
 _AUTOTUNE = "`num_parallel_calls=hr.AUTOTUNE`"
 
 
@@ -158,7 +162,7 @@ def _more_threads(cost: Cost, makers: Sequence[Cost]) -> str:
     if cost.stage.kind in _MAPS or cost.stage.kind == "parse_example":
         if not cost.tuned:
             return f"Pass {_AUTOTUNE} to it."
-    elif cost.stage.kind == "interleave":
+    elif cost.stage.kind == "interleave" or (cost.stage.kind in _READERS and not makers):
         makers = [cost]
     for maker in makers:
         place = f"{maker.stage.kind} at line {maker.stage.line}"

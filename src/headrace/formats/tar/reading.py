@@ -68,7 +68,7 @@ class _Members:
 
     def ends(self, firsts: Numbers) -> Numbers:
         """For the samples that begin with these members, where the next key begins."""
-        return self.headers[self.firsts[self.firsts.searchsorted(firsts) + 1]]
+        return np.take(self.headers, self.firsts[self.firsts.searchsorted(firsts) + 1])
 
     def without_ends(self, indices: Numbers) -> Numbers:
         if all(self.keys):
