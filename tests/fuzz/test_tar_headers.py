@@ -21,15 +21,17 @@ FIELDS = [(0, 100), (124, 136), (156, 157), (257, 265), (345, 500)]
 
 
 class Info(tarfile.TarInfo):
-    @classmethod
-    def frombuf(cls, block, *encoding):
-        """Only POSIX's headers have a prefix, but `tarfile` takes one from any."""
-        info = super().frombuf(block, *encoding)
-        if info.size < 0:  # `tarfile` would go backward, and round for ever.
-            raise tarfile.InvalidHeaderError
+    def _proc_member(self, tar):
+        """Only POSIX's headers have a prefix, but `tarfile` takes one from any.
+
+        Of its hooks for subclasses, this is the one that every release calls for each header.
+        """
+        block = tar.fileobj.getvalue()[self.offset :][:512]
+        if self.size < 0:  # `tarfile` would go backward, and round for ever.
+            raise tarfile.ReadError
         if block[257:263] != b"ustar\0":
-            info.name = tarfile.nts(block[:100], *encoding)
-        return info
+            self.name = tarfile.nts(block[:100], tar.encoding, tar.errors)
+        return super()._proc_member(tar)
 
     @classmethod
     def fromtarfile(cls, tar):
@@ -115,6 +117,7 @@ def trial(rng):
     Path("archive").write_bytes(data)
     dataset = hr.TarDataset("archive", "", rng.choice([1, 700, None]))
     found, (expected, whole) = read(dataset), samples_of(data)
+    assert read(hr.TarDataset(["archive"] * 2, "")) == found * 2  # Now they are read as a run.
     if "end" in found:
         assert data != intact
         assert found.pop() == "end"
