@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace.formats.tfrecord import kernels
+from headrace.formats.tfrecord import kernels, reading
 
 from archives import frame, header
 from conformance import source
@@ -56,6 +56,33 @@ def test_the_bytes_on_disk(tmp_path):
     records = [bytes(range(length)) for length in range(40)]
     write_records(tmp_path / "a", records)
     assert (tmp_path / "a").read_bytes() == b"".join(map(frame, records))
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_large_record_is_read_like_any_other(tmp_path, monkeypatch, pack):
+    def read(data):
+        (tmp_path / "a").write_bytes(pack(data))
+        dataset = hr.TFRecordDataset(tmp_path / "a", buffer_size=16)
+        whole = pack is bytes and len(data) == len(FRAMES)
+        return [*map(repr, results(dataset) + (results(dataset[::-1]) if whole else []))]
+
+    flawed = FRAMES[: STARTS[2] + 40] + b"y" + FRAMES[STARTS[2] + 41 :]
+    contents = [FRAMES, flawed, *(FRAMES[: STARTS[3] - cut] for cut in (0, 1, 4, 5, 50))]
+    expected = list(map(read, contents))
+    monkeypatch.setattr(reading, "LARGE_BYTES", 20)
+    assert list(map(read, contents)) == expected
+
+
+def test_a_large_record_is_held_once(tmp_path):
+    record = bytes(2 * reading.LARGE_BYTES)
+    dataset = hr.TFRecordDataset(write_records(tmp_path / "a", [record]))
+    assert list(dataset) == [record]  # This loads the kernels.
+    tracemalloc.start()
+    try:
+        list(dataset)
+        assert tracemalloc.get_traced_memory()[1] < 1.5 * len(record)
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_processor_without_a_crc_instruction_agrees(tmp_path):

@@ -16,6 +16,8 @@ from headrace.formats.reader import (
 )
 from headrace.formats.streams import Stream
 
+CUT = "the file ends inside this record"
+
 
 def within_limit(length: int, limit: int = MAX_RECORD_BYTES) -> int:
     if length > limit:
@@ -51,7 +53,7 @@ class Scanner:
     def finish(self) -> Iterator[Block]:
         """Deals with what is left in `data` at the end of the file."""
         if len(self.data):
-            raise DataLossError("the file ends inside this record")
+            raise DataLossError(CUT)
         return iter(())
 
     def hint(self) -> str:

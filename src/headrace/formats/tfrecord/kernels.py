@@ -63,6 +63,11 @@ def check(
         )
 
 
+@kernel
+def checksum(payload: Bytes) -> int:
+    return _checksum(payload, 0, len(payload))
+
+
 @inline
 def _store(data: Bytes, position: int, value: int, size: int) -> None:
     for index in range(size):

@@ -4,18 +4,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
+from io import BytesIO
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from headrace.core.chunks import Blobs, Chunk, Failure, Traced, failed, with_failures
+from headrace.core.chunks import Blobs, Chunk, Failure, Rows, Traced, failed, with_failures
 from headrace.core.errors import DataLossError
 from headrace.core.spec import Spec
 from headrace.formats.publishing import PLACEHOLDER
 from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Numbers
-from headrace.formats.scanner import Scanner, within_limit
+from headrace.formats.scanner import CUT, Scanner, within_limit
 from headrace.formats.spans import Places, SpanFormat, among, leading
 from headrace.formats.streams import Stream
+
+LARGE_BYTES = 16 * BLOCK_BYTES
 
 _BAD_PAYLOAD = "the checksum of its data is wrong"
 _RECORDS_PER_SCAN = 16384
@@ -52,7 +55,7 @@ class TFRecordFormat(SpanFormat):
                 ends = np.cumsum(records.lengths() + kernels.HEADER + kernels.FOOTER)
                 yield ends + (end["offset"] - ends[-1])
             else:
-                yield elements.failures[0]
+                yield from elements.failures.values()
                 yield np.array([end["offset"]])
 
     def cut(self, files: Blobs) -> tuple[int, Numbers]:
@@ -108,11 +111,29 @@ class _Scanner(Scanner):
                 records = Blobs(data, starts[:count], ends[:count])
                 yield self.advance(Traced.of(records, self.name, self.number), size)
             if reason == kernels.NEEDS_MORE:
+                if (size := self.needed()) - len(self.data) > LARGE_BYTES:
+                    yield self._large(size)
                 return
             if reason == kernels.BAD_HEADER:
                 raise DataLossError("the checksum of its length is wrong")
             if reason == kernels.BAD_PAYLOAD:
                 yield self.advance(failed(self.damage(_BAD_PAYLOAD)), self.needed())
+
+    def _large(self, size: int) -> Block:
+        """Reads one record into the `bytes` that it will be, which spares a copy of its size."""
+        kernels, stream = _kernels(), self.stream
+        payload, piece, footer = BytesIO(), memoryview(bytearray(BLOCK_BYTES)), bytearray(4)
+        payload.write(self.data.data[kernels.HEADER :])
+        lacking = size - len(self.data) - len(footer)
+        if stream.remaining is None or stream.remaining > lacking:
+            while lacking and (count := stream.read_into(piece[:lacking])):
+                lacking -= payload.write(piece[:count])
+        if lacking or stream.read_into(memoryview(footer)) < len(footer):
+            raise DataLossError(CUT)
+        found = kernels.checksum(np.frombuffer(payload.getbuffer(), np.uint8))
+        if found != int.from_bytes(footer, "little"):
+            return self.advance(failed(self.damage(_BAD_PAYLOAD)), size)
+        return self.advance(Traced.of(Rows([payload.getvalue()]), self.name, self.number), size)
 
     def hint(self) -> str:
         if self.offset or _starts_with_a_frame(self.data[:16].tobytes()):
