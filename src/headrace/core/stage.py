@@ -20,8 +20,8 @@ from headrace.core.scope import Scope
 Positions = NDArray[np.uint64]
 State = dict[str, Any]
 
-ROWS_BYTES = 64 * 1024
-"""Rows are copied out this much at a time. More would make the allocator fault in fresh pages."""
+ROWS_BYTES = 128 * 1024
+"""Rows are copied out this much at a time. More would no longer stay in the cache."""
 
 GRACE_SECONDS = 1.0
 """How long closing waits for a thread that is stuck in user code, before abandoning it."""
