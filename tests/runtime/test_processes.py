@@ -404,3 +404,18 @@ def test_a_captured_generator_repeats_nothing_between_workers_or_epochs(library)
 def test_a_captured_generator_that_is_only_read_keeps_its_state():
     generator = np.random.default_rng(0)
     assert one(lambda: copy.deepcopy(generator).random()) == generator.random()
+
+
+@pytest.mark.parametrize("tail", [(), (2,)])
+def test_arrays_of_varying_length_batch_as_they_do_on_threads(tail):
+    def make(x):
+        return {"ids": np.full((3 if x < 40 else x % 5, *tail), x, np.int32 if x < 90 else int)}
+
+    numbers = hr.Dataset.range(100)
+    for group in [
+        lambda ds: ds.batch(8),
+        lambda ds: ds.padded_batch(8, padding_values=-1),
+        lambda ds: ds.shuffle(9, seed=0).ragged_batch(8),
+        lambda ds: ds.ensure_spec({"ids": hr.Spec((3, *tail), np.int32)}).ragged_batch(4),
+    ]:
+        assert outcomes(group(on_processes(numbers, make))) == outcomes(group(numbers.map(make)))

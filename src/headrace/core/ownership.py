@@ -31,6 +31,8 @@ _SMALL_ARRAY = 16 * 1024
 
 _LARGE_FILE = 64 * 1024 * 1024
 
+_FEW = 8
+
 _HAVE_COPY = (
     ("PIL.Image", "Image"),
     ("pandas", "DataFrame"),
@@ -54,6 +56,8 @@ def _class(module: str, name: str) -> Any:
 
 def claim_each(values: Sequence[Any]) -> list[Any]:
     """Returns the values of a sequence that the caller alone holds, copied where shared."""
+    if len(values) > _FEW and set(map(type, values)) == {_class("torch", "Tensor")}:
+        return list(map(_claim_tensor, map(getrefcount, values), values))
     return list(map(_claim, map(getrefcount, values), values))
 
 
@@ -75,7 +79,7 @@ def _claim(references: int, value: Any) -> Any:
     if kind is tuple or kind is list:
         return value if _all_immutable(map(type, value)) else kind(claim_each(value))
     if kind is _class("torch", "Tensor"):
-        return value if _owns_its_storage(value) else value.clone()
+        return _claim_tensor(references, value)
     if kind is _class("PIL.Image", "Image"):
         shared = value.readonly or getrefcount(value.im) > _HELD_ONCE
         return value.copy() if shared else value
@@ -112,20 +116,21 @@ def _owns_its_memory(array: np.ndarray[Any, Any]) -> bool:
     )
 
 
-def _owns_its_storage(tensor: Any) -> bool:
+def _claim_tensor(references: int, tensor: Any) -> Any:
     torch = sys.modules["torch"]
-    if tensor.layout is not torch.strided or tensor.is_nested or tensor.nbytes <= _SMALL_ARRAY:
-        return False
+    if references > _HELD_ONCE or tensor.layout is not torch.strided or tensor.is_nested:
+        return tensor.clone()
     storage = tensor.untyped_storage()
-    return bool(
+    owned = (
         storage.resizable()  # It is not if NumPy or a file has a part in it.
+        # Each view and alias is a user, besides this tensor and `storage`.
+        and torch._C._storage_Use_Count(storage._cdata) == 2
+        and tensor._use_count() == 1
         and not storage.is_shared()
         and storage.nbytes() == tensor.nbytes
         and tensor.is_contiguous()
-        and tensor._use_count() == 1
-        # Each view and alias is a user, besides this tensor and `storage`.
-        and torch._C._storage_Use_Count(storage._cdata) == 2
     )
+    return tensor if owned else tensor.clone()
 
 
 def clone(value: Any) -> Any:

@@ -19,7 +19,7 @@ from headrace.core.ownership import claim_each
 from headrace.core.stage import Context, Positions, State
 from headrace.ops.calls import call_on_runs
 from headrace.ops.elementwise import Elementwise, ElementwiseCursor
-from headrace.ops.item_sources import Items as Items
+from headrace.ops.item_sources import Items
 
 _INDICES_AT_ONCE = 2048
 """It is rounded up to whole batches, so that none is made of two pieces."""

@@ -1,13 +1,12 @@
-"""PyTorch tensors held as arrays, which are far quicker to stack and to pickle."""
+"""PyTorch tensors held as arrays."""
 
 import sys
-from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.core.chunks.base import Chunk, Indices, Ownership, Rows, concat
+from headrace.core.chunks.wrapped import Wrapped
 
 
 def array_of_tensor(value: Any) -> NDArray[Any] | None:
@@ -26,38 +25,14 @@ def tensor_of_array(array: Any) -> Any:
     return torch.from_numpy(array if array.flags.writeable else np.array(array))
 
 
-class Tensors(Rows):
+class Tensors(Wrapped):
     """They become tensors again only if they are not batched."""
 
-    __slots__ = ("arrays",)
-    ownership = Ownership.OWNED
-
-    def __init__(self, arrays: Chunk) -> None:
-        self.arrays = arrays
-        self.length = arrays.length
-
-    def __reduce__(self) -> Any:
-        return Tensors, (self.arrays,)
+    __slots__ = ()
 
     @property
     def items(self) -> list[Any]:  # type: ignore[override]
-        return list(map(tensor_of_array, self.arrays.rows()))
-
-    def slice(self, start: int, stop: int) -> Chunk:
-        return Tensors(self.arrays.slice(start, stop))
-
-    def take(self, indices: Indices) -> Chunk:
-        return Tensors(self.arrays.take(indices))
-
-    @classmethod
-    def join(cls, chunks: Sequence[Self]) -> Chunk:
-        return Tensors(concat(chunk.arrays for chunk in chunks))
+        return list(map(tensor_of_array, self.column.rows()))
 
     def batches(self, size: int) -> list[Any]:
-        return self.arrays.batches(size)
-
-    def nbytes(self) -> int:
-        return self.arrays.nbytes()
-
-    def lend(self) -> Chunk:
-        return Tensors(self.arrays.lend())
+        return self.column.batches(size)

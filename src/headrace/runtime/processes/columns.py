@@ -2,19 +2,22 @@
 
 import sys
 from contextlib import suppress
-from itertools import pairwise
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from headrace.core.chunks import Array, Chunk, Ownership, Rows, Struct
+from headrace.core.chunks import Array, Chunk, Ownership, Rows, Sequences, Struct
 from headrace.core.chunks.landing import have_layout
 from headrace.core.chunks.tensors import Tensors, array_of_tensor
+from headrace.core.chunks.wrapped import Uneven
 from headrace.core.ragged import splits_from
 from headrace.core.structure import Layout
 
 # Above this size, pickle's cost for each array is less than that of one more copy.
 _LARGE_ARRAY = 32 * 1024
+
+_nbytes = attrgetter("nbytes")
 
 
 def in_columns(chunk: Chunk) -> Chunk:
@@ -39,9 +42,8 @@ def _column(items: list[Any], ownership: Ownership) -> Chunk:
     elif issubclass(kind, np.generic):
         if first.dtype.kind in "biufc" and first.dtype.type is kind:
             return Array(np.fromiter(items, first.dtype, len(items)))
-    elif kind is np.ndarray and _are_small_and_alike(items):
-        even = len(set(map(len, items))) == 1
-        return Array(np.array(items, first.dtype)) if even else _Uneven(items)
+    elif kind is np.ndarray and (joined := _joined(items)):
+        return joined
     elif kind is np.ndarray and all(a.flags.carray and not a.dtype.hasobject for a in items):
         return Rows([array.view() for array in items])  # Pickle would keep a repeat as one object.
     elif array_of_tensor(first) is not None:
@@ -62,23 +64,17 @@ def _stacked_tensors(tensors: list[Any]) -> Any:
     return None
 
 
-def _are_small_and_alike(arrays: list[Any]) -> bool:
-    """Whether they differ in nothing but length."""
-    forms = {(a.ndim, a.shape[1:], a.dtype, a.flags.c_contiguous) for a in arrays}
-    ndim, _, dtype, contiguous = forms.pop()
-    alike = not forms and ndim and contiguous and dtype.kind in "biufc"
-    return bool(alike) and sum([a.nbytes for a in arrays]) <= _LARGE_ARRAY * len(arrays)
-
-
-class _Uneven(Rows):
-    """Travels as one array, and arrives as plain rows, since `Sequences` would batch otherwise."""
-
-    __slots__ = ()
-
-    def __reduce__(self) -> Any:
-        values = np.concatenate(self.items, dtype=self.items[0].dtype)
-        return _split, (values, splits_from(list(map(len, self.items))))
-
-
-def _split(values: Any, splits: Any) -> Chunk:
-    return Rows([values[start:stop].copy() for start, stop in pairwise(splits.tolist())])
+def _joined(arrays: list[Any]) -> Chunk | None:
+    """If they are small, and differ in nothing but length."""
+    first = arrays[0]
+    small = sum(map(_nbytes, arrays)) <= _LARGE_ARRAY * len(arrays)
+    if not (small and first.ndim and first.dtype.kind in "biufc"):
+        return None
+    try:
+        values = np.concatenate(arrays, dtype=first.dtype, casting="no")
+    except (TypeError, ValueError):
+        return None
+    lengths = list(map(len, arrays))
+    if len(set(lengths)) == 1:
+        return Array(np.ascontiguousarray(values).reshape(len(arrays), *first.shape))
+    return Uneven(Sequences.from_splits(values, splits_from(lengths)))

@@ -84,8 +84,8 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
             return self._reduce_definition(value)
         if kind is CodeType:
             return _reduce_code(value)
-        if issubclass(kind, Spans):  # They may be a small part of their buffer.
-            return value.from_splits, value.packed([value])
+        if issubclass(kind, Spans):
+            return value.from_splits, _compact(value)
         if kind is Failure:
             return _failure, (_pack_chain(value.error), value.from_reader)
         if kind is np.memmap and not self._reply:
@@ -156,6 +156,14 @@ def redefine(kind: type, attributes: dict[str, Any]) -> None:
 
 def digest(parcel: Parcel) -> object:
     return [(len(buffer), crc32(buffer)) for buffer in parcel]
+
+
+def _compact(spans: Spans) -> tuple[Any, Any]:
+    """They may be a small part of their buffer. Those that lie back to back need no kernel."""
+    starts, ends = spans.starts, spans.ends
+    if not spans.length or starts[0] < 0 or (starts[1:] != ends[:-1]).any():
+        return spans.packed([spans])
+    return spans.values[starts[0] : ends[-1]], np.append(starts, ends[-1]) - starts[0]
 
 
 def _keep_inline(large: list[memoryview], buffer: pickle.PickleBuffer) -> bool:

@@ -128,7 +128,7 @@ class Pool:
         idle = [s for s in self._seats if not s.running and s.worker.ready]
         fit = [s for s in idle if not any(map(s.is_stale_for, tickets))]
         makers = {ticket.maker for ticket in tickets}
-        # One that has the programs already, or their makers, or else one that no other stage is using.
+        # One that has the programs or their makers, or else one that no other stage is using.
         return min(
             fit,
             key=lambda s: (
