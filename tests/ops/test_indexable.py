@@ -1,3 +1,4 @@
+import io
 import os
 import pickle
 import random
@@ -227,11 +228,27 @@ def test_a_source_whose_length_has_changed_is_refused():
 def test_closing_stops_the_look_ups_within_a_batch():
     class Closing(Table):
         def __getitem__(self, index):
-            if index == 3:
+            if index == 13:
                 iterator.close()
             return super().__getitem__(index)
 
-    iterator = iter(from_indexable(table := Closing()).batch(20))
+    iterator = iter(from_indexable(table := Closing()).batch(10))
+    next(iterator)
     with pytest.raises(hr.FailedPreconditionError, match="closed"):
         next(iterator)
-    assert table.calls == [0, 1, 2, 3]
+    assert table.calls == list(range(14))
+
+
+@pytest.mark.parametrize("in_bulk", [False, True])
+def test_a_damaged_image_that_was_only_opened_is_a_failure_in_its_place(in_bulk):
+    pictures = pytest.importorskip("pictures")
+    data = pictures.saved(pictures.photo(64, 64))
+
+    class Opening(Table):
+        def __getitem__(self, index):
+            return pictures.Image.open(io.BytesIO(data[: -300 if index == 7 else None])), index
+
+    if in_bulk:
+        Opening.__getitems__ = lambda self, indices: [self[index] for index in indices]
+    batches = from_indexable(Opening(9)).ignore_errors().batch(4)
+    assert [labels.tolist() for _, labels in batches] == [[0, 1, 2, 3], [4, 5, 6, 8]]

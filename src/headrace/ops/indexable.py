@@ -4,9 +4,11 @@ It is a map over indices, so it runs in parallel as `map` does.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import islice, takewhile
+from functools import partial
+from itertools import islice
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from headrace.core.meter import REQUEST_ELEMENTS
 from headrace.core.node import Calling, Node, Observe, frozen
 from headrace.core.ownership import claim_each
 from headrace.core.stage import Context, Positions, State
-from headrace.ops.calls import call_on_runs
+from headrace.ops.calls import call_each, call_on_runs
 from headrace.ops.elementwise import Elementwise, ElementwiseCursor
 from headrace.ops.item_sources import Items
 
@@ -82,7 +84,8 @@ class _IndexableCursor(ElementwiseCursor[Indexable]):
             return items.slices(source, indices)
         if many := items.many:
             return call_on_runs(context, lambda c: many(source, c.stack()), chunk, indices.item)
-        return self._each(source, takewhile(lambda _: not context.cancelled, indices.tolist()))
+        look_up = partial(getitem, source)
+        return call_each(context, look_up, chunk, indices.item, indices.tolist())
 
     def rewind(self, count: int) -> bool:
         self._give_indices_back()
@@ -97,24 +100,14 @@ class _IndexableCursor(ElementwiseCursor[Indexable]):
         return super().state()
 
     def _pull(self, count: int) -> Chunk:
-        if not self._looks_up:
+        """As `compute`, but `cancel` ends the indices, which spares a check for each."""
+        context, source = self.context, self._source
+        if not self._looks_up or context.meter.lazy_results is not False:
             self._give_indices_back()
             return super()._pull(count)
-        chunk = self._each(self._source, islice(self._indices, count))
-        return chunk if chunk.length or not self._take_indices() else self._pull(count)
-
-    def _one(self, source: Any, index: int) -> Any:
-        try:
-            return claim_each([source[index]])[0]
-        except Exception as error:
-            return self.context.failure(error, index)
-
-    def _each(self, source: Any, indices: Iterable[int]) -> Chunk:
-        """`cancel` ends the cursor's own indices, which spares a check for each."""
-        context = self.context
         items: list[Any] = []
         failures: dict[int, Failure] = {}
-        for index in indices:
+        for index in islice(self._indices, count):
             try:
                 items.append(source[index])
             except Exception as error:
@@ -122,7 +115,15 @@ class _IndexableCursor(ElementwiseCursor[Indexable]):
         if context.cancelled:
             raise Cancelled
         good = Rows(items, Ownership.RETURNED)
-        return Flawed(good, failures) if failures else good
+        if failures:
+            return Flawed(good, failures)
+        return good if items or not self._take_indices() else self._pull(count)
+
+    def _one(self, source: Any, index: int) -> Any:
+        try:
+            return claim_each([source[index]])[0]
+        except Exception as error:
+            return self.context.failure(error, index)
 
     def _take_indices(self) -> bool:
         chunk = self.input.fill(

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from headrace.core.chunks import Array, Chunk, Ownership, Rows, Struct
 from headrace.core.chunks.tensors import Tensors, array_of_tensor
 from headrace.core.errors import FailedPreconditionError, InvalidArgumentError
-from headrace.core.ownership import is_instance_of
+from headrace.core.ownership import is_instance_of, is_lazy
 from headrace.core.structure import Layout, describe
 
 Take = Callable[[Any, NDArray[np.int64]], Chunk]
@@ -129,7 +129,7 @@ def _listed(source: Any, indices: NDArray[np.int64]) -> Chunk:
             f"`__getitems__` must return a list with one item for each of its "
             f"{len(indices)} indices, not {items!r:.80}."
         )
-    return Rows(list(items), Ownership.RETURNED)
+    return _returned(list(items))
 
 
 def _columns(source: Any, indices: NDArray[np.int64]) -> Chunk:
@@ -148,5 +148,11 @@ def _columns(source: Any, indices: NDArray[np.int64]) -> Chunk:
             children.append(Tensors(Array(array, borrowed=True)))
         else:
             values = column if type(column) is list else map(column.__getitem__, range(len(column)))
-            children.append(Rows(list(values), Ownership.RETURNED))
+            children.append(_returned(list(values)))
     return Struct(Layout(dict, tuple(columns)), children, len(indices))
+
+
+def _returned(values: list[Any]) -> Chunk:
+    """Reads what they have only opened, so that a damaged file is a failure of this call."""
+    rows = Rows(values, Ownership.RETURNED)
+    return rows.settled() if is_lazy(values[0]) else rows
