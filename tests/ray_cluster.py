@@ -3,10 +3,15 @@
 import os
 import secrets
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+
+import psutil
 
 from headrace.runtime.cluster.session import NO_ACCELERATORS, on_loopback
 from headrace.runtime.cluster.stage import ClusterStage
+
+SECONDS = 100
+"""A deadline against a hang. An actor can be slow to start on a busy machine."""
 
 
 @contextmanager
@@ -22,6 +27,7 @@ def ray_cluster(head_cpus, worker_cpus):
             RAY_LOGGER_LEVEL="error",
             RAY_AUTH_TOKEN=secrets.token_hex(),
             RAY_worker_niceness="0",  # Or other tests would starve the actors.
+            RAY_memory_monitor_refresh_ms="0",  # Or their use of memory would get actors killed.
         )
         quick_to_notice = {"health_check_period_ms": 200, "health_check_initial_delay_ms": 0}
         nodes = Cluster()
@@ -39,6 +45,12 @@ def ray_cluster(head_cpus, worker_cpus):
 
 def add_node(nodes, cpus, **options):
     return nodes.add_node(num_cpus=cpus, **NO_ACCELERATORS, **options)
+
+
+def has_ended(process):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(process).status() == psutil.STATUS_ZOMBIE
+    return True
 
 
 def free_the_cpus():

@@ -8,21 +8,17 @@ import subprocess
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import numpy as np
-import psutil
 import pytest
 
 import headrace as hr
 
-from ray_cluster import add_node, free_the_cpus, ray_cluster
+from ray_cluster import SECONDS, add_node, free_the_cpus, has_ended, ray_cluster
 from support import eventually, ints, python_command, results
 
 ray = pytest.importorskip("ray")
-
-SECONDS = 100
-"""A deadline against a hang. An actor can be slow to start on a busy machine."""
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -37,12 +33,6 @@ def on_ray(dataset, function):
 
 def actor_process():
     return on_ray(hr.Dataset.range(1), lambda _: os.getpid()).get_single_element()
-
-
-def has_ended(process):
-    with suppress(psutil.NoSuchProcess):
-        return psutil.Process(process).status() == psutil.STATUS_ZOMBIE
-    return True
 
 
 @contextmanager
@@ -120,7 +110,7 @@ def test_kept_batches_pin_nothing_in_the_object_store():
     assert sum(batch.nbytes for batch in batches) > 150 * 2**20
     assert [batch[0, -1] for batch in batches] == list(range(0, 800, 4))
     references = ray._private.worker.global_worker.core_worker.get_all_reference_counts
-    eventually(lambda: len(references()) < 10)
+    eventually(lambda: len(references()) < 10, SECONDS)
 
 
 def test_a_dropped_dataset_frees_its_data_here_and_in_the_actor(tmp_path):
@@ -132,7 +122,7 @@ def test_a_dropped_dataset_frees_its_data_here_and_in_the_actor(tmp_path):
     dataset, here = on_ray(hr.Dataset.range(1), table.look_up), weakref.ref(table)
     assert list(dataset) == [None]
     del dataset, table
-    eventually(lambda: gc.collect() is None or (here() is None and os.listdir(tmp_path)))
+    eventually(lambda: gc.collect() is None or (here() is None and os.listdir(tmp_path)), SECONDS)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

@@ -1,10 +1,10 @@
 import runpy
-import socket
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
+from ports import reserved_port
 
 import headrace as hr
 
@@ -117,15 +117,14 @@ def test_each_process_gives_its_part_of_a_batch_and_saves_its_own_state(tmp_path
         batch = next(second)
         print(batch.shape, int(batch.sum()), batch.addressable_data(0).tolist())
     """
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    commands = [python_command(code, address, rank, tmp_path) for rank in range(2)]
-    ranks = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for command in commands]
-    try:
-        printed = [rank.communicate(timeout=100)[0].splitlines()[-1:] for rank in ranks]
-    finally:
-        for rank in ranks:
-            rank.kill()
+    with reserved_port() as port:
+        commands = [python_command(code, f"127.0.0.1:{port}", rank, tmp_path) for rank in range(2)]
+        ranks = [subprocess.Popen(each, stdout=subprocess.PIPE, text=True) for each in commands]
+        try:
+            printed = [rank.communicate(timeout=150)[0].splitlines()[-1:] for rank in ranks]
+        finally:
+            for rank in ranks:
+                rank.kill()
     assert printed == [["(4,) 22 [4, 6]"], ["(4,) 22 [5, 7]"]]
 
     alone = iter(hr.Dataset.range(12).distribute(1, 0).batch(4))

@@ -96,6 +96,7 @@ def test_fit_and_the_example(backend, tmp_path):
         pytest.skip(f"needs Keras and {backend}")
     path = os.pathsep.join([str(Path(__file__).parents[1]), *sys.path])
     environment = {"KERAS_BACKEND": backend, "KERAS_HOME": str(tmp_path), "PYTHONPATH": path}
+    environment["OMP_NUM_THREADS"] = "1"  # More would spin on a busy machine.
     done = subprocess.run(
         [sys.executable, __file__], env=os.environ | environment, capture_output=True, text=True
     )

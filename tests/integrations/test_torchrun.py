@@ -3,34 +3,40 @@
 import json
 import os
 import re
-import socket
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
+from ports import reserved_port
+
+from support import run_python
 
 torch = pytest.importorskip("torch")
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+SETTINGS = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+"""On a busy machine, several threads would spin as they wait for each other."""
 
 
 @contextmanager
-def torchrun(ranks, *command):
-    """Gives the job's output as it comes. Whatever is left of the job at the end is killed."""
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
-    options = f"--nproc-per-node={ranks} --master-addr=127.0.0.1 --master-port={port}".split()
-    with psutil.Popen(
-        [sys.executable, "-m", "torch.distributed.run", *options, *map(str, command)],
-        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
-        stdout=subprocess.PIPE,
-        text=True,
-    ) as job:
+def torchrun(*command):
+    """Gives the output of two ranks as it comes. Whatever is left of them at the end is killed."""
+    launch = "-m torch.distributed.run --nproc-per-node=2 --master-addr=127.0.0.1 --master-port"
+    with (
+        reserved_port() as port,
+        psutil.Popen(
+            [sys.executable, *launch.split(), str(port), *map(str, command)],
+            env=os.environ | SETTINGS,
+            stdout=subprocess.PIPE,
+            text=True,
+        ) as job,
+    ):
         try:
             yield job.stdout
         finally:
@@ -39,51 +45,64 @@ def torchrun(ranks, *command):
                     process.kill()
 
 
-def test_a_killed_run_on_two_ranks_ends_with_the_weights_of_an_unbroken_one(tmp_path):
-    pytest.importorskip("sklearn")
-    script, broken, unbroken = EXAMPLES / "torch_images.py", tmp_path / "a", tmp_path / "b"
-    with torchrun(2, script, broken) as output:
-        assert output.readline() == "Saved step 25.\n"
-    assert not (broken / "model.pt").exists()
-    with torchrun(2, script, broken) as first, torchrun(2, script, unbroken) as second:
-        resumed, whole = first.readlines(), second.readlines()
-    assert 0 < len(resumed) < len(whole)
-    assert resumed == whole[-len(resumed) :]
-    assert int(re.search(r"(\d+) of 359 test images", whole[-1])[1]) > 330
-    weights = [torch.load(folder / "model.pt") for folder in (broken, unbroken)]
-    torch.testing.assert_close(*weights, rtol=0, atol=0)
+WHOLE_AND_STUCK = """
+import builtins, pathlib, runpy, sys, time, torch.distributed as dist
 
-
-EVALUATION = """
-import os, torch, torch.distributed as dist, headrace as hr
-
+train = runpy.run_path(sys.argv[1])["main"]
 dist.init_process_group("gloo")
-del os.environ["RANK"], os.environ["WORLD_SIZE"]  # Leaves only the process group to ask.
-report = []
-for examples in hr.Dataset.range(10), hr.Dataset.from_generator(lambda: range(10)):
-    totals = torch.zeros(2, dtype=torch.int64)
-    own = examples.map(lambda x: x * x).distribute(remainder="pad")
-    for errors, valid in own.batch(2).to_torch():
-        step = torch.stack([errors[valid].sum(), valid.sum()])
-        dist.all_reduce(step)  # A rank with fewer steps would leave the others waiting here.
-        totals += step
-    report.append(totals.tolist())
-if dist.get_rank() == 0:
-    print(report)
-dist.destroy_process_group()
+train(pathlib.Path(sys.argv[2]))
+# The second run stops at its first checkpoint, however late the kill comes.
+say = print
+builtins.print = lambda *_, **__: say("Stuck.", flush=True) or time.sleep(1000)
+train(pathlib.Path(sys.argv[3]))
 """
 
 
+def test_a_killed_run_on_two_ranks_ends_with_the_weights_of_an_unbroken_one(tmp_path):
+    pytest.importorskip("sklearn")
+    example, folders = EXAMPLES / "torch_images.py", [tmp_path / "unbroken", tmp_path / "broken"]
+    for folder in folders:
+        folder.mkdir()
+    (script := tmp_path / "twice.py").write_text(WHOLE_AND_STUCK)
+    with torchrun(script, example, *folders) as output:
+        whole = list(takewhile("Stuck.\n".__ne__, output))
+    assert os.listdir(folders[1]) == ["checkpoint.pt"]
+    with torchrun(example, folders[1]) as output:
+        assert ["Saved step 25.\n", *output] == whole
+    assert int(re.search(r"(\d+) of 359 test images", whole[-1])[1]) > 330
+    weights = [torch.load(folder / "model.pt") for folder in folders]
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
 def test_ten_examples_on_four_ranks_give_the_metric_of_one_process(tmp_path):
-    (script := tmp_path / "evaluate.py").write_text(EVALUATION)
-    with torchrun(4, script) as output:
-        assert json.loads(output.read()) == [[sum(x * x for x in range(10)), 10]] * 2
+    """There is no launcher, which leaves only the process group to ask for the rank."""
+    code = """
+        import sys, torch, torch.distributed as dist, headrace as hr
+
+        def evaluate(rank):
+            dist.init_process_group("gloo", f"file://{sys.argv[1]}", world_size=4, rank=rank)
+            for examples in hr.Dataset.range(10), hr.Dataset.from_generator(lambda: range(10)):
+                totals = torch.zeros(2, dtype=torch.int64)
+                own = examples.map(lambda x: x * x).distribute(remainder="pad")
+                for errors, valid in own.batch(2).to_torch():
+                    step = torch.stack([errors[valid].sum(), valid.sum()])
+                    dist.all_reduce(step)  # A rank with fewer steps would leave the others waiting.
+                    totals += step
+                if rank == 0:
+                    print(*totals.tolist())
+            dist.barrier()
+            dist.destroy_process_group()
+
+        torch.multiprocessing.start_processes(evaluate, nprocs=4, start_method="fork")
+    """
+    printed = run_python(code, tmp_path / "store", **SETTINGS)
+    assert printed == f"{sum(x * x for x in range(10))} 10\n" * 2
 
 
 def test_the_language_model_learns():
     pytest.importorskip("tokenizers")
     command = [sys.executable, EXAMPLES / "torch_language_model.py"]
-    printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    printed = subprocess.check_output(command, env=os.environ | SETTINGS, text=True)
     first, *_, last = map(float, re.findall(r"loss ([\d.]+)", printed))
     assert last < first - 2
 
@@ -156,7 +175,7 @@ def test_lightning_and_accelerate_share_out_each_epoch_and_resume_from_rank_zero
     if not find_spec("lightning") or not find_spec("accelerate"):
         pytest.skip("needs Lightning and Accelerate")
     (script := tmp_path / "train.py").write_text(TRAINERS)
-    with torchrun(2, script, tmp_path) as output:
+    with torchrun(script, tmp_path) as output:
         ranks = json.loads(output.read().splitlines()[-1])
     assert len(ranks[0]) == 3
     for name in ranks[0]:

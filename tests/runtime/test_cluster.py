@@ -3,12 +3,13 @@
 import ipaddress
 import os
 import random
+import re
+import subprocess
 import sys
 import threading
 import time
 
 import numpy as np
-import psutil
 import pytest
 
 import headrace as hr
@@ -16,8 +17,17 @@ from headrace.core.extras import MissingExtraError
 from headrace.runtime.cluster.session import start_local_ray
 
 from conformance import operator
-from ray_cluster import add_node, free_the_cpus, ray_cluster
-from support import eventually, fail_at, ints, outcomes, results, run_python, write_records
+from ray_cluster import SECONDS, add_node, free_the_cpus, has_ended, ray_cluster
+from support import (
+    eventually,
+    fail_at,
+    ints,
+    outcomes,
+    python_command,
+    results,
+    run_python,
+    write_records,
+)
 
 ray = pytest.importorskip("ray")
 
@@ -208,21 +218,23 @@ def test_a_killed_node_leaves_the_output_unchanged(cluster):
 
 def test_a_local_cluster_keeps_to_loopback_and_ends_with_its_program():
     code = """
-        import os, time, psutil, headrace as hr
+        import contextlib, os, time, psutil, headrace as hr
         for name in "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_USAGE_STATS_ENABLED":
             del os.environ[name]
         slow = hr.Dataset.counter().map(lambda x: time.sleep(0.01), executor="ray")
         next(running := iter(slow.prefetch(1000)))
         for process in psutil.Process().children(recursive=True):
-            assert "dashboard.py" not in " ".join(process.cmdline())
-            for socket in process.net_connections():
-                print(process.pid, socket.laddr.ip)
+            with contextlib.suppress(psutil.NoSuchProcess):  # Some only help with the start.
+                assert "dashboard.py" not in " ".join(process.cmdline())
+                for socket in process.net_connections():
+                    print("socket", process.pid, socket.laddr.ip)
     """
-    pids, hosts = zip(
-        *map(str.split, run_python(code, RAY_ADDRESS="local").splitlines()), strict=True
-    )
+    # Ray has its own say about a slow start or a full disk, on either stream.
+    local = os.environ | {"RAY_ADDRESS": "local"}
+    printed = subprocess.check_output(python_command(code), env=local, text=True, timeout=150)
+    pids, hosts = zip(*re.findall(r"^socket (\d+) (.+)", printed, re.M), strict=True)
     assert all(ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback for host in hosts)
-    eventually(lambda: not any(map(psutil.pid_exists, map(int, pids))))
+    eventually(lambda: all(map(has_ended, map(int, pids))), SECONDS)
 
 
 def test_bad_setups_are_refused(monkeypatch):
