@@ -34,6 +34,7 @@ aiohttp = pytest.importorskip("aiohttp")
 
 LINES = [f"{n:099}" for n in range(60_000)]
 TEXT = "".join(f"{line}\n" for line in LINES).encode()
+EDITED = TEXT[:1_000_000] + b"x" + TEXT[1_000_001:]  # Between the samples of a digest.
 SECRETS = "hunter2", "s1gn4ture", "t0ken"
 
 
@@ -47,7 +48,7 @@ class Handler(BaseHTTPRequestHandler):
         data = server.files.get(urlsplit(self.path).path)
         start, stop = (int(span[1]), int(span[2]) + 1) if span and server.ranged else (0, None)
         server.requests.append((self.path, start, self.headers.get("Authorization")))
-        body, headers = (data or b"")[start:stop], {"ETag": str(crc32(data or b""))}
+        body, headers = (data or b"")[start:stop], {"ETag": server.tag(data or b"")}
         status = 404 if data is None else 200 if stop is None else 206 if body else 416
         if status == 206:
             headers["Content-Range"] = f"bytes {start}-{start + len(body) - 1}/{len(data)}"
@@ -76,6 +77,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.files = {"/a.txt": TEXT, "/b.txt": b"b\nc\n", "/empty": b""}
         self.requests = []
+        self.tag = lambda data: str(crc32(data))
         self.mishap = self.before_drop = lambda start: None
         self.url = f"http://127.0.0.1:{self.server_port}"
 
@@ -321,11 +323,30 @@ def test_a_reader_keeps_the_credentials_in_a_list_of_names_out_of_its_checkpoint
     assert all("t0ken" in path for path, _, _ in server.requests)
 
 
-@pytest.mark.parametrize("parallel", [None, 2])
-def test_urls_that_a_function_makes_are_made_again_on_a_restore(server, parallel):
+@pytest.mark.parametrize(
+    "read",
+    [
+        TextLineDataset,
+        lambda urls: TextLineDataset(urls, num_parallel_reads=2),
+        lambda urls: urls.interleave(TextLineDataset, 2, num_parallel_calls=2),
+    ],
+    ids=["reader", "parallel", "interleave"],
+)
+@pytest.mark.parametrize(
+    "order",
+    [
+        lambda urls: urls,
+        lambda urls: urls.shuffle(8).repeat(2),
+        lambda urls: urls.map(str.encode).filter(bool).prefetch(4),
+    ],
+    ids=["plain", "shuffled", "prefetched"],
+)
+def test_urls_that_a_function_makes_are_made_again_on_a_restore(server, order, read):
+    server.files = {f"/{n}": b"%d\n-\n" % n for n in range(12)}
+
     def pipeline(signature):
-        urls = hr.Dataset.from_list(["/b.txt"] * 30).map(lambda p: secret_url(server, p, signature))
-        return TextLineDataset(urls, num_parallel_reads=parallel)
+        paths = hr.Dataset.from_list(list(server.files))
+        return read(order(paths.map(lambda path: secret_url(server, path, signature))))
 
     with iter(pipeline("s1gn4ture")) as first, iter(pipeline("renewed")) as second:
         results(first, 5)
@@ -334,6 +355,17 @@ def test_urls_that_a_function_makes_are_made_again_on_a_restore(server, parallel
         server.expired = "s1gn4ture"
         second.load_state_dict(state)
         assert list(second) == expected
+
+
+def test_urls_that_are_made_again_in_another_order_are_refused(server):
+    paths = ["/b.txt", "/c.txt"]
+    server.files["/c.txt"] = server.files["/b.txt"]
+    urls = hr.Dataset.from_generator(lambda: (secret_url(server, path) for path in paths))
+    with iter(TextLineDataset(urls)) as first, iter(TextLineDataset(urls)) as second:
+        next(first)
+        paths.reverse()
+        with pytest.raises(hr.FailedPreconditionError, match="a different dataset"):
+            second.load_state_dict(first.state_dict())
 
 
 def test_urls_that_differ_only_in_their_query_stay_apart_in_another_process(server, tmp_path):
@@ -367,14 +399,16 @@ class Bucket(Handler):
     """Enough of S3 to read an object. Like SeaweedFS, it tests `If-Match` before existence."""
 
     def do_HEAD(self):
-        data = self.server.files.get(self.path)
+        server = self.server
+        data = server.files.get(urlsplit(self.path).path)
         self.send_response(404 if data is None else 200)
-        self.send_header("ETag", str(crc32(data or b"")))
-        self.send_header("Content-Length", len(data or b""))
+        headers = {"ETag": server.tag(data or b""), "Content-Length": len(data or b"")}
+        for key, value in (headers | (server.part if "partNumber" in self.path else {})).items():
+            self.send_header(key, value)
         self.end_headers()
 
     def do_GET(self):
-        tag = str(crc32(self.server.files.get(self.path, b"")))
+        tag = self.server.tag(self.server.files.get(self.path, b""))
         if self.headers.get("If-Match", tag) == tag:
             super().do_GET()
             return
@@ -408,6 +442,26 @@ def test_a_failed_precondition_is_told_apart_by_what_is_there_now(bucket, files_
         with pytest.raises(kind) as caught:
             file.read(10)  # One request, so it is the one that names the old ETag.
     assert caught.value.__context__ is None
+
+
+@pytest.mark.parametrize("encryption", ["AES256", "aws:kms"])
+def test_the_tag_of_an_upload_in_parts_counts_only_where_a_copy_has_the_same(bucket, encryption):
+    def upload(data, part):
+        salt = os.urandom(8) if encryption == "aws:kms" else b"%d" % part
+        bucket.files["/data/a"], bucket.tag = data, lambda data: f'"{crc32(salt + data):032x}-2"'
+        bucket.part = {"x-amz-request-id": 1, "x-amz-server-side-encryption": encryption}
+        bucket.part |= {"x-amz-mp-parts-count": 2, "Content-Length": part}
+
+    upload(TEXT, 5_000_000)
+    dataset = TextLineDataset("s3://data/a")
+    state = iter(dataset).state_dict()
+    for part in 5_000_000, 4_000_000:
+        upload(TEXT, part)
+        iter(dataset).load_state_dict(state)
+    if encryption == "AES256":
+        upload(EDITED, 5_000_000)
+        with pytest.raises(hr.FailedPreconditionError, match="which has changed"):
+            iter(dataset).load_state_dict(state)
 
 
 def test_a_busy_store_is_asked_again(bucket):
@@ -452,7 +506,7 @@ def s3(tmp_path_factory):
             assert process.poll() is None, (folder / "log").read_text()
             with suppress(OSError), socket.create_connection(("127.0.0.1", ports["s3.port"])):
                 system.makedirs("data", exist_ok=True)
-                system.pipe("data/ready", b"1")  # The port opens before there is room for data.
+                system.pipe("data/ready", TEXT)  # The port opens before there is room for data.
                 return True
 
         try:
@@ -475,6 +529,49 @@ def test_s3_globs_reads_resumes_and_indexes(s3):
     assert list(dataset[[-1, 41_234, 0]]) == ["c", LINES[41_234], LINES[0]]
     s3.pipe("data/text/c.txt", b"d\n")
     assert TextLineDataset("s3://data/text/*.txt")[-1] == "d"
+
+
+def test_s3_restore_notices_one_changed_byte_and_accepts_a_copy(s3):
+    s3.pipe("data/edited", TEXT)
+    dataset = TextLineDataset("s3://data/edited")
+    state = iter(dataset).state_dict()
+    for part in 2 * len(TEXT), 5 * 2**20:
+        with s3.open("data/edited", "wb", block_size=part) as file:
+            file.writelines([TEXT[:part], TEXT[part:]])
+        iter(dataset).load_state_dict(state)
+    s3.pipe("data/edited", EDITED)
+    with pytest.raises(hr.FailedPreconditionError, match="edited, which has changed"):
+        iter(dataset).load_state_dict(state)
+
+
+def test_s3_takes_shards_of_records(s3):
+    records = [b"%d" % n for n in range(100)]
+    names = hr.Dataset.from_list(records).to_tfrecord("s3://data/set/a.tfrecord", 3)
+    assert names == [f"s3://data/set/a-{n:05}-of-00003.tfrecord" for n in range(3)]
+    assert list(hr.TFRecordDataset("s3://data/set/*")) == records
+    others = hr.Dataset.from_list(records[::-1])
+    for shards, problem in (3, "overwrite=True"), (2, "another number of shards"):
+        with pytest.raises(hr.FailedPreconditionError, match=problem):
+            others.to_tfrecord("s3://data/set/a.tfrecord", shards)
+    others.to_tfrecord("s3://data/set/a.tfrecord", 3, overwrite=True)
+    assert list(hr.TFRecordDataset("s3://data/set/*")[::-1]) == records
+    assert len(s3.find("data/set")) == 3
+
+
+def test_s3_takes_a_saved_dataset_and_a_checkpoint(s3):
+    rows = np.arange(600_000).reshape(-1, 100)
+    hr.Dataset.from_tensor_slices(rows).save("s3://data/saved")
+    loaded = hr.Dataset.load("s3://data/saved")
+    np.testing.assert_equal(list(loaded[[5999, 0]]), rows[[5999, 0]])
+    with iter(loaded) as first, iter(loaded) as second:
+        results(first, 1000)
+        first.save("s3://data/state")
+        second.restore("s3://data/state")
+        np.testing.assert_equal(list(second), rows[1000:])
+    hr.Dataset.range(3).save("s3://data/saved")
+    assert list(hr.Dataset.load("s3://data/saved")) == [0, 1, 2]
+    with pytest.raises(hr.NotFoundError, match="s3://data/unsaved"):
+        hr.Dataset.load("s3://data/unsaved")
 
 
 def test_s3_takes_written_records(s3):

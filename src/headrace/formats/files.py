@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from glob import has_magic
+from io import BytesIO
 from time import perf_counter
 from typing import Any, BinaryIO, TypeVar, cast
 
@@ -210,6 +211,8 @@ def size_of(file: BinaryIO) -> int:
 
 def content_digest(name: str, budget: int = LEAST_BYTES) -> bytes:
     """As `digest_of`. A file that does not exist has a digest too."""
+    if small := read_small(LEAST_BYTES, name):
+        return digest_of(BytesIO(small[0]))
     try:
         with open_file(name) as file:
             return digest_of(file, budget)
@@ -220,4 +223,4 @@ def content_digest(name: str, budget: int = LEAST_BYTES) -> bytes:
 def content_digests(names: Sequence[str]) -> list[bytes]:
     """They read as much of each file as a checkpoint can afford, given the number of files."""
     budget = max(PLAN_BYTES // max(len(names), 1), LEAST_BYTES)
-    return map_at_once(partial(content_digest, budget=budget), names)
+    return list(with_files(partial(content_digest, budget=budget), names))

@@ -126,6 +126,10 @@ class ReadFile(Node):
     def silent(self) -> bool:
         return True
 
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (self.file,)
+
     def open(self, context: Context) -> "_FileCursor":
         return _FileCursor(self, context)
 

@@ -236,7 +236,7 @@ class InterleaveCursor(UnaryCursor[Interleave]):
     def state(self) -> State:
         save = self._opener.state
         return {
-            "input": self.input,
+            "input": self._opener.source_state(),
             "cycle": [lane and save(lane) for lane in self._cycle],
             "upcoming": [
                 save(lane) if isinstance(lane, Lane) else lane
@@ -246,7 +246,8 @@ class InterleaveCursor(UnaryCursor[Interleave]):
         }
 
     def restore(self, state: State) -> None:
-        self.input.restore(state["input"])
+        lanes = [saved for saved in state["cycle"] + state["upcoming"] if isinstance(saved, dict)]
+        self._opener.restore_source(state["input"], {saved["position"] for saved in lanes})
         reopen = self._opener.reopen
         self._cycle = deque(saved and reopen(saved) for saved in state["cycle"])
         self._upcoming.extend(

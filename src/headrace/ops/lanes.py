@@ -1,20 +1,20 @@
 """The inner datasets of an interleave: how each is made, buffered, saved and made again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from headrace.core.chunks import Chunk, Failure, Marker
-from headrace.core.errors import Cancelled, FailedPreconditionError
-from headrace.core.fingerprint import fingerprint
+from headrace.core.chunks import END, Chunk, Failure, Marker
+from headrace.core.errors import Cancelled, Error, FailedPreconditionError
+from headrace.core.fingerprint import digest, fingerprint
 from headrace.core.node import Calling, Node, OneToOne, frozen
 from headrace.core.ownership import clone
 from headrace.core.scope import Scope
 from headrace.core.stage import Context, Stage, State
-from headrace.formats.remote.urls import holds_credentials
-from headrace.ops.extent import refuse_unseeded_order
+from headrace.formats.remote.urls import holds_credentials, is_concealed
 from headrace.ops.listed import Listed
 from headrace.ops.outcomes import from_outcomes
+from headrace.ops.random_order import refuse_unseeded_order
 from headrace.ops.sources import InMemory
 from headrace.runtime.background import BackgroundCursor
 from headrace.runtime.readahead import ReadAhead
@@ -69,6 +69,16 @@ class _BufferedCursor(BackgroundCursor[_Buffered]):
         return self.input.last_origin(record)
 
 
+def _signed_names(plan: Node) -> list[str]:
+    return [name for node in plan.walk() for name in node.files if is_concealed(name)]
+
+
+def _mark(plan: Node) -> bytes:
+    """A URL that is made again may have another query, but must lead to the same place."""
+    places = [name.partition("?")[0] for name in _signed_names(plan)]
+    return fingerprint(plan) + (digest(repr(places), 4) if places else b"")
+
+
 class LaneOpener:
     def __init__(
         self,
@@ -85,6 +95,9 @@ class LaneOpener:
         self._refetches = source.node.silent and source.node.random_access
         self._numbering = context.node.numbering
         self._team = team
+        # A signed URL is better made again than saved, even though that calls functions upstream.
+        self._feeds_secrets = False
+        self._made_again: dict[int, Any] = {}
 
     def open_next(self) -> Lane | Marker:
         """Gives a `Lane` or a failure for the source's next element, or `END`."""
@@ -104,29 +117,55 @@ class LaneOpener:
         if isinstance(lane.stage, Stage):
             self._context.close(lane.stage)
 
+    def source_state(self) -> Stage | int:
+        """Only a count, if its buffers may hold signed URLs."""
+        return self._source.position if self._feeds_secrets else self._source
+
+    def restore_source(self, state: State | int, open_positions: Collection[int]) -> None:
+        if not isinstance(state, int):
+            self._source.restore(state)
+            return
+        self._feeds_secrets = True
+        for position in range(state):
+            if (element := self._source.next()) is END:
+                raise self._other_plan(position)
+            if position in open_positions:
+                self._made_again[position] = element
+
     def state(self, lane: Lane) -> State:
-        # A signed URL is better made again than saved, even though that calls functions upstream.
-        secret = self._source.node.random_access and holds_credentials(lane.element)
+        secret = self._feeds_secrets or (
+            self._source.node.random_access and holds_credentials(lane.element)
+        )
         return {
             "position": lane.position,
             "element": () if secret else lane.element,
-            "plan": fingerprint(lane.plan),
+            "plan": _mark(lane.plan),
             "stage": lane.stage,
         }
 
     def reopen(self, state: State) -> Lane:
         position = state["position"]
-        (element,) = state["element"] or [self._source.get(position)]
+        (element,) = state["element"] or [
+            self._made_again.pop(position) if self._made_again else self._source.get(position)
+        ]
         if isinstance(element, Failure):
             raise element.error
         lane = self._open(element, position)
-        if fingerprint(lane.plan) != state["plan"]:
-            raise FailedPreconditionError(
-                f"The checkpoint is of another plan: for element {position}, stage "
-                f"{self._context.node} now makes a different dataset."
-            )
+        if _mark(lane.plan) != state["plan"]:
+            raise self._other_plan(position)
         lane.stage.restore(state["stage"])
         return lane
+
+    def _other_plan(self, position: int) -> Exception:
+        return FailedPreconditionError(
+            f"The checkpoint is of another plan: for element {position}, stage "
+            f"{self._context.node} now makes a different dataset."
+        )
+
+    def _note_secrets(self, element: Any) -> None:
+        """For an element that has led to a reader. Elsewhere, a URL is data."""
+        if not self._source.node.random_access and holds_credentials(element):
+            self._feeds_secrets = True
 
     def wait_for(self, find: Callable[[], int | None]) -> int:
         """Waits until `find` gives a number, trying again whenever a lane has made progress."""
@@ -150,6 +189,8 @@ class LaneOpener:
         try:
             lane = self._open(element, position)
         except Exception as error:
+            if isinstance(error, Error) and isinstance(error, OSError):
+                self._note_secrets(element)
             return self._context.failure(error, position, origin(place))
         if self._team:
             lane.prepare()
@@ -163,6 +204,8 @@ class LaneOpener:
         if isinstance(plan, InMemory):
             meter = context.meter.input("inner", plan, scope.interleave_depth)
             return Lane(Listed(plan.elements, meter), plan, position, kept)
+        if (plan.inputs or plan.files) and _signed_names(plan):
+            self._note_secrets(element)
         if scope.shard:
             refuse_unseeded_order(plan, scope.shard)
         if node.randomness and plan.random_stages:

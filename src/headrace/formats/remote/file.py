@@ -31,7 +31,7 @@ class RemoteFile(io.RawIOBase):
     """It sends no request before it is used. Another thread may close it to end a read."""
 
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self.store = store
         self._position = 0
         self._held, self._held_from = b"", 0
         self._coming: deque[_Part] = deque()
@@ -45,13 +45,8 @@ class RemoteFile(io.RawIOBase):
         return True
 
     @property
-    def ranged(self) -> bool:
-        """As `Store.ranged`, once the file has been used."""
-        return self._store.ranged
-
-    @property
     def size(self) -> int:
-        store = self._store
+        store = self.store
         if store.version is None:
             self._held, self._held_from = store.read(0, _FIRST_BYTES), 0
         counts: list[int] = []
@@ -65,13 +60,13 @@ class RemoteFile(io.RawIOBase):
 
     @property
     def stamp(self) -> Stamp:
-        return self.size, self._store.version
+        return self.size, self.store.version
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         if whence != os.SEEK_SET:
             offset += self._position if whence == os.SEEK_CUR else self.size
         if offset < 0:
-            raise OSError(f"Cannot seek to before the start of {self._store.name}.")
+            raise OSError(f"Cannot seek to before the start of {self.store.name}.")
         self._position = offset
         return offset
 
@@ -89,7 +84,7 @@ class RemoteFile(io.RawIOBase):
         self._run = range(self._run.start if start and in_a_row else start, stop)
         ahead = _GROWTH * len(self._run) if in_a_row and len(self._run) >= _FIRST_BYTES else 0
         while self._position < stop:
-            if self.ranged:
+            if self.store.ranged:
                 self._request(stop + ahead)
             if not 0 <= (skipped := self._position - self._held_from) < len(self._held):
                 self._receive()
@@ -111,7 +106,7 @@ class RemoteFile(io.RawIOBase):
         start = coming[-1].stop if coming else start
         while start < min(horizon, self.size) and len(coming) < _PARTS:
             stop = min(start + min(max(horizon - start, _LEAST_BYTES), _PART_BYTES), self.size)
-            coming.append(_Part(start, stop, Task(partial(self._store.read, start, stop))))
+            coming.append(_Part(start, stop, Task(partial(self.store.read, start, stop))))
             start = stop
 
     def _receive(self) -> None:
@@ -120,12 +115,12 @@ class RemoteFile(io.RawIOBase):
             self._held, self._held_from = part.data.result(), part.start
             return
         if self._download is None or self._position != self._held_from + len(self._held):
-            self._download = self._store.pieces(self._position, self.size)
+            self._download = self.store.pieces(self._position, self.size)
         download, self._download = self._download, None  # One that fails is not used again.
         self._held, self._held_from = next(download), self._position
         self._download = download
 
     def close(self) -> None:
-        self._store.close()
+        self.store.close()
         self._download = None
         super().close()

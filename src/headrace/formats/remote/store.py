@@ -1,6 +1,7 @@
 """One remote file's bytes by range, with retries."""
 
 import os
+import re
 import threading
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
@@ -16,6 +17,10 @@ DEFAULT_RETRIES = 6
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 10.0
 _VERSION_KEYS = ("etag", "generation", "lastmodified", "last-modified", "last_modified", "mtime")
+
+_MD5_TAG = re.compile(r'"?[0-9a-f]{32}(-\d+)?"?')
+_OPAQUE_TAGS = re.compile("aws:kms|customer-algorithm|EXPRESS_ONEZONE")
+"""The headers of the objects on S3 whose ETags only look like digests."""
 
 _locks: dict[tuple[int, str], threading.RLock] = {}
 
@@ -94,6 +99,7 @@ class Store:
         self._path = path
         self._closed = threading.Event()
         self._handles: list[Any] = []
+        self._details: dict[str, str] = {}
 
     def read(self, start: int, stop: int) -> bytes:
         return b"".join(self.pieces(start, stop))
@@ -115,6 +121,29 @@ class Store:
                     raise ConnectionError(f"no data came for byte {start}")
 
         return retried(self.name, attempt, self._closed)
+
+    def checksum(self) -> tuple[str, str] | None:
+        """A method, and its result for all of the content, if the store is known to keep one.
+
+        Call it after a read. Unlike `version`, it stays the same if the file is uploaded again.
+        """
+        details = self._details
+        if "crc32c" in details:  # Google's
+            return "crc32c", details["crc32c"]
+        if hasattr(self._system, "call_s3"):
+            bucket, key, _ = self._system.split_path(self._path)
+            with suppress(Exception):  # Then the file is compared as in any other store.
+                answer = self._system.call_s3("head_object", Bucket=bucket, Key=key, PartNumber=1)
+                details = answer["ResponseMetadata"]["HTTPHeaders"] | {"etag": details["etag"]}
+        tag = _MD5_TAG.fullmatch(details.get("etag", ""))
+        if not tag or "x-amz-request-id" not in details or _OPAQUE_TAGS.search(str(details)):
+            return None
+        if not tag[1]:
+            return "md5", tag[0]
+        # The tag of an upload in parts depends on their size, which not every server tells.
+        part = details.get("content-length")
+        told = "x-amz-mp-parts-count" in details and part != str(self.size)
+        return (f"{tag[1]} of {part}", tag[0]) if told else None
 
     def close(self) -> None:
         """Any thread may call it, to end the reads that are under way."""
@@ -168,6 +197,6 @@ class Store:
         found = {key.lower(): str(value) for key, value in details.items() if value}
         version = next((found[key] for key in _VERSION_KEYS if key in found), "")
         if self.version is None:
-            self.size, self.version = size, version
+            self.size, self.version, self._details = size, version, found
         elif version != self.version or size not in (None, self.size):
             raise changed(self.name)

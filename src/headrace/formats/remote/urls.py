@@ -1,6 +1,7 @@
 """Keeps a URL's credentials out of everything but the request itself."""
 
 import hashlib
+import os
 import re
 from typing import Any, Self
 from weakref import WeakValueDictionary
@@ -57,9 +58,14 @@ def concealed(name: str) -> str:
     return known
 
 
+def is_concealed(name: str) -> bool:
+    return "://" in name and ("***@" in name or "?<" in name)
+
+
 def holds_credentials(element: Any) -> bool:
     """Whether saving an element as it is would show a URL's login or query."""
-    return any(isinstance(leaf, str) and concealed(leaf) != leaf for _, leaf in leaves(element))
+    texts = (leaf for _, leaf in leaves(element) if isinstance(leaf, str | bytes))
+    return any(concealed(text) != text for text in map(os.fsdecode, texts))
 
 
 def revealed(name: str) -> str:
