@@ -8,6 +8,7 @@ from threading import get_ident
 from typing import Any
 
 from headrace.core.chunks import Chunk, Rows
+from headrace.core.habits import Habits
 from headrace.core.node import Node
 
 REQUEST_BYTES = 2 * 1024 * 1024
@@ -101,8 +102,8 @@ class Meter:
         self.element_bytes = 0.0
         """The recent size of an element."""
 
-        self.lazy_results: bool | None = None
-        """Whether the first result of the stage's function had a file still to read."""
+        self.habits = Habits()
+        """Those of the stage's function."""
 
         self.calls_until_weighing = 0
         self._weighed_elements = 0

@@ -8,8 +8,8 @@ too high merely causes a copy.
 import copy
 import dataclasses
 import sys
-from collections import UserDict, deque
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Sequence
 from mmap import mmap
 from operator import attrgetter
 from sys import getrefcount
@@ -86,21 +86,31 @@ def _claim(references: int, value: Any) -> Any:
     if is_instance_of(value, "PIL.ImageFile", "ImageFile"):
         value.load()  # This closes its file. A copy would lose its format.
         return value
-    return value if kind is np.memmap and _maps_a_large_file(value) else clone(value)
+    return clone(value)
+
+
+def shared_parts(values: Sequence[Any]) -> list[Any]:
+    """As `claim_each` sees them, with None for each part that it would leave uncopied."""
+    return list(map(_shared_part, map(getrefcount, values), values))
+
+
+def _shared_part(references: int, value: Any) -> Any:
+    kind = type(value)
+    if references <= _HELD_ONCE:
+        if kind is dict:
+            return {key: _shared_part(getrefcount(value[key]), value[key]) for key in value}
+        if kind is tuple or kind is list:
+            return None if _all_immutable(map(type, value)) else kind(shared_parts(value))
+        if kind is _class("PIL.Image", "Image") or (kind is np.ndarray and _owns_its_memory(value)):
+            return None
+        if kind is _class("torch", "Tensor") and _owns_its_storage(value):
+            return None
+    return value
 
 
 def _maps_a_large_file(array: Any) -> bool:
-    """Whoever maps all of one to read it means to pick from it later."""
+    """Whoever maps all of one to read it means to pick from it later, and cannot change it."""
     return array.mode == "r" and isinstance(array.base, mmap) and bool(array.nbytes > _LARGE_FILE)
-
-
-def is_lazy(value: Any) -> bool:
-    """Whether claiming it may read a file, as after `PIL.Image.open`, or `np.load` of an .npz."""
-    if isinstance(value, dict | UserDict):
-        return any(map(is_lazy, value.values()))
-    if isinstance(value, tuple | list):
-        return not _all_immutable(map(type, value)) and any(map(is_lazy, value))
-    return isinstance(value, Mapping) or is_instance_of(value, "PIL.ImageFile", "ImageFile")
 
 
 def _owns_its_memory(array: np.ndarray[Any, Any]) -> bool:
@@ -149,6 +159,8 @@ def clone(value: Any) -> Any:
             if type(item) not in IMMUTABLE:
                 return kind(map(clone, value))
         return value[:]
+    if kind is np.memmap and _maps_a_large_file(value):
+        return value
     if isinstance(value, np.ndarray):
         array = np.array(value, order="C") if kind is np.memmap else value.copy()
         if array.dtype.kind == "O" and not _all_immutable(map(type, array.flat)):

@@ -1,13 +1,10 @@
 """Calls a user's function on the elements of a chunk, turning each exception into a failure."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any, Protocol
 
 from headrace.core.chunks import Chunk, Failure, Ownership, Rows, concat, failed, with_failures
 from headrace.core.errors import Cancelled
-from headrace.core.meter import Meter
-from headrace.core.ownership import claim_each, is_lazy
 from headrace.core.stage import Context
 
 Locate = Callable[[int], int]
@@ -30,14 +27,6 @@ def call(function: Callable[..., Any], element: Any) -> Any:
     return function(*element) if type(element) is tuple else function(element)
 
 
-def call_eagerly(meter: Meter, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Reads what the result has only opened, so that a damaged file is this call's failure."""
-    results = [function(*arguments)]
-    if meter.lazy_results is None:
-        meter.lazy_results = is_lazy(results[0])
-    return (claim_each(results) if meter.lazy_results else results)[0]
-
-
 def failure_at(
     context: Context, error: Exception, chunk: Chunk, index: int, locate: Locate
 ) -> Failure:
@@ -58,8 +47,7 @@ def call_each(
     arguments: Iterable[Any] | None = None,
 ) -> Chunk:
     """Gives a result or a failure for each good element. `arguments` stand in for them."""
-    if context.meter.lazy_results is not False:
-        function = partial(call_eagerly, context.meter, function)
+    function = context.meter.habits.guarded(function)
     results: list[Any] = []
     failures: dict[int, Failure] = {}
     keep = results.append

@@ -133,7 +133,8 @@ class _VectorizedCursor(_FunctionCursor[Map]):
         return call_on_runs(self.context, self._on_run, chunk, positions.item)
 
     def _on_run(self, run: Chunk) -> Chunk:
-        results = from_batch(call(self.node.function, run.stack()), "result")
+        function = self.context.meter.habits.guarded(self.node.function)
+        results = from_batch(call(function, run.stack()), "result")
         if results.length != run.length:
             raise InvalidArgumentError(
                 f"A vectorized function must keep the leading axis, but it turned {run.length} "

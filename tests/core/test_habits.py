@@ -1,4 +1,4 @@
-"""Results that have only opened a file, and results whose size is not plain to see."""
+"""Results that have only opened a file, that lie in a reused buffer, or that hide their size."""
 
 import dataclasses
 import types
@@ -47,6 +47,44 @@ def test_so_is_a_damaged_member_of_an_npz(tmp_path, options):
     files = _good_bad_good(tmp_path, "npz", write, lambda data: data[:999] + b"oops" + data[1003:])
     batch = files.map(np.load, **options).ignore_errors().batch(3).get_single_element()
     assert batch["pixels"].shape == (2, 64, 64, 3)
+
+
+class Refilling:
+    def __init__(self, size):
+        self.buffer, self.record = np.zeros(size, np.int64), {}
+
+    def array(self, x):
+        self.buffer[:] = x
+        return self.buffer
+
+    def view(self, x):
+        return {"x": self.array(x)[:2], "y": np.zeros(1)}
+
+    def same_dict(self, x):
+        self.record["x"] = np.full(2, x)
+        return self.record
+
+    def column(self, xs):
+        self.buffer[: len(xs)] = xs
+        return self.buffer[: len(xs), None]
+
+
+@pytest.mark.parametrize("finish", [lambda ds: ds, lambda ds: ds.shuffle(1).prefetch(30)])
+@pytest.mark.parametrize(
+    "refill",
+    [
+        lambda ds: ds.map(Refilling(2).array),
+        lambda ds: ds.map(Refilling(10**5).array),
+        lambda ds: ds.map(Refilling(10**5).array, 1, executor="process"),
+        lambda ds: ds.map(Refilling(9).view),
+        lambda ds: ds.random_map(lambda x, _, refill=Refilling(2).same_dict: refill(x), seed=0),  # noqa: B008
+        lambda ds: ds.map(Refilling(40).column, vectorized=True),
+        lambda ds: ds.batch(1, collate_fn=Refilling(2).array),
+    ],
+)
+def test_a_function_may_fill_one_buffer_again_and_again(refill, finish):
+    batch = finish(refill(hr.Dataset.range(40))).batch(40).get_single_element()
+    assert (batch["x"] if isinstance(batch, dict) else batch)[:, 0].tolist() == list(range(40))
 
 
 def test_opened_images_keep_their_format_and_no_descriptor(photos):
