@@ -15,7 +15,7 @@ from torch import nn
 
 import headrace as hr
 
-LENGTH, BATCH_SIZE, WIDTH, STEPS = 64, 4, 32, 30
+LENGTH, BATCH_SIZE, WIDTH, STEPS = 64, 2, 32, 20
 VOCABULARY, END_OF_TEXT = 50257, 50256
 
 

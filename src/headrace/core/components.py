@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.core.chunks import Array, Blobs, Chunk, Rows, Sequences, Struct, Traced
+from headrace.core.chunks.wrapped import Uneven
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.node import Node
 from headrace.core.ownership import IMMUTABLE, clone
@@ -19,7 +20,7 @@ from headrace.core.spec import Spec
 from headrace.core.stacking import as_array, common_dtype, common_layout, stack_leaves
 from headrace.core.structure import Layout, describe
 
-_LEAF_FORMS = (Array, Blobs, Sequences, Traced)
+_LEAF_FORMS = (Array, Blobs, Sequences, Traced, Uneven)
 _dtype_and_rank = attrgetter("dtype", "ndim")
 
 
@@ -101,8 +102,8 @@ def has_axes(column: Chunk, path: str) -> bool:
     """Whether a column holds arrays or lists, rather than single numbers, texts or objects."""
     if isinstance(column, Array):
         return column.array.ndim > 1
-    if column.columnar:
-        return isinstance(column, Sequences)
+    if column.columnar or isinstance(column, Uneven):
+        return isinstance(column, (Sequences, Uneven))
     items = items_of(column)
     return not IMMUTABLE.issuperset(map(type, items)) and any(
         isinstance(item, list | Ragged) or as_array(item, path).ndim for item in items
@@ -155,6 +156,7 @@ def joined_lists(column: Chunk, path: str) -> Ragged | None:
 def as_ragged(column: Chunk, path: str, axes: int = 1) -> Ragged:
     """Copies a column that `has_axes`. Its first `axes` are ragged, and any more that vary."""
     if axes == 1:
+        column = column.column if isinstance(column, Uneven) else column
         if isinstance(column, Sequences):
             return column.stack()  # type: ignore[no-any-return]
         if isinstance(column, Array):

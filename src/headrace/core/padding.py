@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from headrace.core import arguments
 from headrace.core.chunks import Array, Chunk, Rows, Sequences, from_batch
+from headrace.core.chunks.wrapped import Uneven
 from headrace.core.components import (
     arrays_of,
     has_axes,
@@ -120,7 +121,9 @@ class Padding:
             dense = blank(column.length, sizes, block, value, path)
             dense[_corner(block)] = block
             return dense
-        if (ragged := joined_lists(column, path)) is not None:
+        if isinstance(column, Uneven):
+            column = column.column
+        elif (ragged := joined_lists(column, path)) is not None:
             column = from_batch(ragged)
         if isinstance(column, Sequences) and column.values.ndim == 1:
             (width,) = self._shape((int(column.lengths().max()),), shape, path)

@@ -117,7 +117,7 @@ def _spans(columns: list[Chunk], likes: dict[str, NDArray[Any]]) -> tuple[Any, I
     shape = columns[0].length, len(columns)
     arrays, starts, lengths = np.empty(shape, object), *np.zeros((2, *shape), np.int64)
     for feature, (column, (key, like)) in enumerate(zip(columns, likes.items(), strict=True)):
-        if isinstance(column, Rows):
+        if type(column) is Rows:
             arrays[:, feature] = object_array(column.items)
             if _kernels().measure(np.frombuffer(arrays, np.intp), id(like), feature, lengths):
                 continue
