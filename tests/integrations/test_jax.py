@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from ports import reserved_port
 
 import headrace as hr
 
+from ports import reserved_port
 from support import Spy, eventually, ints, outcomes, python_command, results, run_python
 
 jax = pytest.importorskip("jax")

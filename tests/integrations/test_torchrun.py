@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from ports import reserved_port
 
+from ports import reserved_port
 from support import run_python
 
 torch = pytest.importorskip("torch")

@@ -134,7 +134,7 @@ class Meter:
         count = chunk.length
         most = _REQUEST_ROWS if isinstance(chunk.good, Rows) else REQUEST_ELEMENTS
         warm = self._weighed_elements >= _WEIGHED_EXACTLY or self._weighed_bytes > REQUEST_BYTES
-        if warm and isinstance(chunk, Rows) and count > _SAMPLE:
+        if warm and type(chunk) is Rows and count > _SAMPLE:
             chunk = Rows(chunk.items[:: count // _SAMPLE])
         size = chunk.nbytes()
         self._weighed_elements += chunk.length

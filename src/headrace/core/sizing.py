@@ -27,6 +27,8 @@ def nbytes(value: Any) -> int:
         if kinds == {str}:
             return nbytes("".join(items))
         return sum(map(len if kinds == {bytes} else nbytes, items))
+    if kind.__name__ == "Tensor":
+        return _object_bytes(value)
     if isinstance(value, (bytes, bytearray)):
         return len(value)
     if isinstance(value, str):
@@ -37,22 +39,22 @@ def nbytes(value: Any) -> int:
         return sum(map(nbytes, value))
     if layout := Layout.of(value):
         return sum(map(nbytes, layout.values(value)))
-    if is_instance_of(value, "torch", "Tensor") and value.is_sparse:  # Its `nbytes` raises.
-        return nbytes(value._values())
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return sum(nbytes(getattr(value, field.name, None)) for field in dataclasses.fields(value))
-    try:
-        return _object_bytes(value)
-    except Exception:  # Such as a closed file's. That is for the user's code to meet.
-        return 0
+    return _object_bytes(value)
 
 
 def _object_bytes(value: Any) -> int:
-    if isinstance(size := getattr(value, "nbytes", None), int):
-        return size
-    if is_instance_of(value, "PIL.Image", "Image"):
-        return int(value.width * value.height * len(value.getbands()))
-    if is_instance_of(value, "pandas", "DataFrame"):
-        return int(value.memory_usage(index=False).sum())
-    attributes = getattr(value, "__dict__", {}).values()
-    return sum(item.nbytes for item in attributes if hasattr(type(item), "nbytes"))
+    try:
+        if is_instance_of(value, "torch", "Tensor") and value.is_sparse:  # Its `nbytes` raises.
+            return nbytes(value._values())
+        if isinstance(size := getattr(value, "nbytes", None), int):
+            return size
+        if is_instance_of(value, "PIL.Image", "Image"):
+            return int(value.width * value.height * len(value.getbands()))
+        if is_instance_of(value, "pandas", "DataFrame"):
+            return int(value.memory_usage(index=False).sum())
+        attributes = getattr(value, "__dict__", {}).values()
+        return sum(item.nbytes for item in attributes if hasattr(type(item), "nbytes"))
+    except Exception:  # Such as a closed file's. That is for the user's code to meet.
+        return 0

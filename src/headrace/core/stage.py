@@ -127,6 +127,7 @@ class Stage(Saveable):
             ):
                 return self._one(None)
             else:
+                self._held = EMPTY  # Its memory can serve the next.
                 self._held = chunk = self._produce(1)
                 self._held_until = self.position + chunk.length
                 if chunk.length > 1:
