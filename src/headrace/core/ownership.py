@@ -103,7 +103,7 @@ def _shared_part(references: int, value: Any) -> Any:
             return None if _all_immutable(map(type, value)) else kind(shared_parts(value))
         if kind is _class("PIL.Image", "Image") or (kind is np.ndarray and _owns_its_memory(value)):
             return None
-        if kind is _class("torch", "Tensor") and _owns_its_storage(value):
+        if kind is _class("torch", "Tensor") and _claim_tensor(references, value) is value:
             return None
     return value
 

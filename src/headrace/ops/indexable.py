@@ -102,7 +102,7 @@ class _IndexableCursor(ElementwiseCursor[Indexable]):
     def _pull(self, count: int) -> Chunk:
         """As `compute`, but `cancel` ends the indices, which spares a check for each."""
         context, source = self.context, self._source
-        if not self._looks_up or context.meter.lazy_results is not False:
+        if not self._looks_up or not context.meter.habits.harmless:
             self._give_indices_back()
             return super()._pull(count)
         items: list[Any] = []

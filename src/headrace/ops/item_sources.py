@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from headrace.core.chunks import Array, Chunk, Ownership, Rows, Struct
 from headrace.core.chunks.tensors import Tensors, array_of_tensor
 from headrace.core.errors import FailedPreconditionError, InvalidArgumentError
-from headrace.core.ownership import is_instance_of, is_lazy
+from headrace.core.habits import is_lazy
+from headrace.core.ownership import is_instance_of
 from headrace.core.structure import Layout, describe
 
 Take = Callable[[Any, NDArray[np.int64]], Chunk]
