@@ -24,5 +24,6 @@ def test_a_cached_kernel_is_renewed_when_what_it_imports_changes(tmp_path):
     for value, offset, hits in (1, 10, 0), (1, 10, 1), (2, 10, 0), (2, 20, 0):
         (tmp_path / "helpers.py").write_text(HELPER.format(value))
         (tmp_path / "constants.py").write_text(f"OFFSET = {offset}")
-        printed = run_python(code, tmp_path, PYTHONDONTWRITEBYTECODE="1")
+        cache = str(tmp_path / "cache")
+        printed = run_python(code, tmp_path, PYTHONDONTWRITEBYTECODE="1", NUMBA_CACHE_DIR=cache)
         assert printed.split() == [str(value + offset), str(hits), str(not hits)]

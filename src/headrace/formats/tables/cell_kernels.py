@@ -20,6 +20,13 @@ Bytes = NDArray[np.uint8]
 Ints = NDArray[np.int64]
 Marks = NDArray[np.int32]
 
+Notation = tuple[int, int, int, int]
+"""The quote, the decimal mark, a bit for each length of a number that stands for a missing value,
+and whether to be as strict as JSON."""
+
+Results = tuple[Bytes, Ints, Marks]
+"""Of each cell: its state, its integer or its float's bits or else its start, and its end."""
+
 SPACE, QUOTE, _MINUS, _PLUS, _ZERO, _E = b' "-+0e'
 WINDOW = 64
 
@@ -40,9 +47,9 @@ _LAST_BITS, _HALFWAY = 2**29 - 1, 2**28
 TILE = 128
 """So many rows are read a column at a time, which the processor's nearest cache can hold."""
 
-# What is noted of each cell in a tile: the length and the first byte of its digits,
+# What is noted of each cell in a tile: its start, its state if unread, the length and the first byte of its digits,
 # their sign and power of ten, and the three words that end with them.
-_COUNT, _LEAD, _NEGATIVE, _SCALE, _HIGH, _MIDDLE, _LOW, NOTES = range(0, 8 * TILE, TILE)
+_START, _STATE, _COUNT, _LEAD, _SIGN, _SCALE, _HIGH, _MIDDLE, _LOW, NOTES = range(0, 10 * TILE, TILE)
 _MOST_BYTES = 24
 
 
@@ -171,36 +178,38 @@ def _sorted_out(text: int, count: int, point: int) -> tuple[np.uint64, np.uint64
 
 
 @inline
+def _note(notes: Ints, kind: int, row: int) -> int:
+    return notes[_word(kind + row)]  # type: ignore[no-any-return]
+
+
+@inline
 def _sum_of_bytes(word: np.uint64) -> int:
     return np.int64(word * _ONES >> _word(56))  # type: ignore[return-value]
 
 
 @inline
-def _mantissa(notes: Ints, row: int, point: int) -> tuple[bool, int, int, int]:
+def _mantissa(notes: Ints, row: int, point: int, real: bool) -> tuple[bool, int, int, int]:
     """Whether the bytes are digits and at most one point, their value or else a negative number,
     the number of points, and that of the digits before one.
     """
-    count = notes[_word(_COUNT + row)]
-    high, in_high, odd_high = _sorted_out(notes[_word(_HIGH + row)], count - 16, point)
-    middle, in_middle, odd_middle = _sorted_out(notes[_word(_MIDDLE + row)], count - 8, point)
-    low, in_low, odd_low = _sorted_out(notes[_word(_LOW + row)], count, point)
-    points = _sum_of_bytes(in_high + in_middle + in_low)
-    # The digits before the point move up by a byte, and so close its gap.
-    before_low = in_low - _word(in_low != 0)
-    before_middle = in_middle - _word(in_low | in_middle != 0)
-    before_high = in_high - _word(points != 0)
-    before = _sum_of_bytes((before_high & _ONES) + (before_middle & _ONES) + (before_low & _ONES))
-    carry_high, carry_middle = (
-        (high & before_high) >> _word(56),
-        (middle & before_middle) >> _word(56),
-    )
-    high = _eight_digits(high + (high & before_high) * _word(255))
-    middle = _eight_digits(middle + (middle & before_middle) * _word(255) + carry_high)
-    low = _eight_digits(low + (low & before_low) * _word(255) + carry_middle)
-    number = np.int64((high * _word(10**8) + middle) * _word(10**8) + low)
+    count = _note(notes, _COUNT, row)
+    high, in_high, odd_high = _sorted_out(_note(notes, _HIGH, row), count - 16, point)
+    middle, in_middle, odd_middle = _sorted_out(_note(notes, _MIDDLE, row), count - 8, point)
+    low, in_low, odd_low = _sorted_out(_note(notes, _LOW, row), count, point)
+    points, whole = _sum_of_bytes(in_high + in_middle + in_low), count
     valid = (odd_high | odd_middle | odd_low == 0) & (points < 2) & (points < count)
-    whole = before + count - _MOST_BYTES if points else count
-    return valid & (count <= _MOST_BYTES), number if high < 1844 else -1, points, whole  # type: ignore[return-value]
+    if real:  # The digits before the point move up by a byte, and so close its gap.
+        in_high -= _word(points != 0)
+        in_middle -= _word(in_low | in_middle != 0)
+        in_low -= _word(in_low != 0)
+        before = _sum_of_bytes((in_high & _ONES) + (in_middle & _ONES) + (in_low & _ONES))
+        whole = before + count - _MOST_BYTES if points else count
+        low += (low & in_low) * _word(255) + ((middle & in_middle) >> _word(56))
+        middle += (middle & in_middle) * _word(255) + ((high & in_high) >> _word(56))
+        high += (high & in_high) * _word(255)
+    high, middle, low = _eight_digits(high), _eight_digits(middle), _eight_digits(low)
+    number = int(np.int64((high * _word(10**8) + middle) * _word(10**8) + low))
+    return valid & (count <= _MOST_BYTES), number if high < 1844 else -1, points, whole
 
 
 @inline
@@ -245,7 +254,7 @@ def _note_number(
         stop = at
     notes[_word(_COUNT + row)] = stop - at - negative
     notes[_word(_LEAD + row)] = byte_at(data, min(at + negative, end))
-    notes[_word(_NEGATIVE + row)] = negative
+    notes[_word(_SIGN + row)] = 1 - 2 * negative
     if real:
         notes[_word(_SCALE + row)] = 2 * scale + (stop < end)
     for word in range(3):
@@ -257,53 +266,36 @@ def _note_number(
 
 @inline
 def _read_numbers(
-    notes: Ints,
-    real: bool,
-    least: int,
-    most: int,
-    point: int,
-    strict: int,
-    states: Bytes,
-    values: Ints,
+    notes: Ints, real: bool, column: Ints, notation: Notation, results: Results
 ) -> None:
     """It has no branch, so that the compiler makes it read several numbers at once."""
+    (_, _, least, most), (_, point, _, strict), (states, values, _) = column, notation, results
     for row in range(len(states)):
-        valid, number, points, whole = _mantissa(notes, row, point)
-        places, sign = (
-            notes[_word(_COUNT + row)] - whole - points,
-            1 - 2 * notes[_word(_NEGATIVE + row)],
-        )
-        valid &= (notes[_word(_LEAD + row)] != _ZERO) | (whole < 2)
+        valid, number, points, whole = _mantissa(notes, row, point, real)
+        places, sign = _note(notes, _COUNT, row) - whole - points, _note(notes, _SIGN, row)
+        valid &= (_note(notes, _LEAD, row) != _ZERO) | (whole < 2)
         if real:
             valid &= (strict == 0) | ((whole > 0) & (places >= points))
-            fits = (number >= 0) & (number < 2**62)
-            exact, value = _scaled(number * fits, (notes[_word(_SCALE + row)] >> 1) - places)
+            fits, scale = (number >= 0) & (number < 2**62), _note(notes, _SCALE, row)
+            exact, value = _scaled(number * fits, (scale >> 1) - places)
             number = int(np.float64(value * sign).view(np.int64))
             state = FRACTION if fits & exact & (number & _LAST_BITS != _HALFWAY) else LONG
-            if points | notes[_word(_SCALE + row)] == 0:
+            if points | scale == 0:
                 state = WHOLE if whole < 16 else TEXT  # More digits must not be rounded unseen.
         else:
             valid &= (points == 0) & (number >= 0)
             number = max(number, 0) * sign
             state = WHOLE if (least <= number) & (number <= most) else TEXT
-        states[row] = state = state if valid else states[row]
-        values[row] = number if state < LONG else values[row]
+        start, unread = _note(notes, _START, row), _note(notes, _STATE, row)
+        state = state if valid else unread
+        states[row], values[row] = state, number if state < LONG else start
 
 
 @inline
 def _read_tile(
-    data: Bytes,
-    marks: Marks,
-    kind: int,
-    column: Ints,
-    notation: tuple[int, int, int, int],
-    notes: Ints,
-    states: Bytes,
-    values: Ints,
-    ends: Marks,
+    data: Bytes, marks: Marks, kind: int, column: Ints, notation: Notation, notes: Ints, results: Results
 ) -> None:
-    _, place, least, most = column
-    quote, point, suspect, strict = notation
+    place, (quote, _, suspect, strict), (states, values, ends) = column[1], notation, results
     for row in range(len(states)):
         first = marks[_word(row), _word(place)] + 1
         end = marks[_word(row), _word(place + 1)]
@@ -313,49 +305,40 @@ def _read_tile(
             state = TEXT if first < end or strict else EMPTY
         if kind >= INTEGER:
             _note_number(data, first, end, kind == FLOAT, suspect, notes, row)
-        elif kind == TRUTH:
+            notes[_word(_START + row)], notes[_word(_STATE + row)], ends[row] = first, state, end
+            continue
+        if kind == TRUTH:
             word = _TRUE if end - first == len(_TRUE) else _FALSE
             if end - first == len(word) and holds(data, first, word, 0, len(word)):
                 state, first = WHOLE, int(len(word) == len(_TRUE))
         states[row], values[row], ends[row] = state, first, end
     if kind >= INTEGER:
-        _read_numbers(notes, kind == FLOAT, least, most, point, strict, states, values)
+        _read_numbers(notes, kind == FLOAT, column, notation, results)
 
 
 @kernel
 def read_cells(
-    data: Bytes,
-    marks: Marks,
-    columns: Ints,
-    notation: tuple[int, int, int, int],
-    notes: Ints,
-    states: Bytes,
-    values: Ints,
-    ends: Marks,
-    seen: Ints,
+    data: Bytes, marks: Marks, columns: Ints, notation: Notation, notes: Ints, results: Results, seen: Ints
 ) -> None:
     """A byte must follow the last cell, and a quoted cell must have its end quote.
 
-    `columns` has the kind, the first mark, and the least and greatest integer of each. `notation`
-    is the quote, the decimal mark, a bit for each length of a number that stands for a missing
-    value, and whether to be as strict as JSON. `values` gets integers, the bits of floats, or for
-    a cell that is not read its start. `seen` gets a bit for each state in a column.
+    `columns` has the kind, the first mark, and the least and greatest integer of each. `seen` gets
+    a bit for each state in a column.
     """
+    states, values, ends = results
     for top in range(0, len(marks), TILE):
-        tile = marks[top : top + TILE]
+        stop = top + TILE
+        rows = marks[top:stop]
         for at, column in enumerate(columns):
-            told, read = states[at, top : top + TILE], values[at, top : top + TILE]
-            stops = ends[at, top : top + TILE]
-            # With a constant kind, each gets loops of its own.
+            tile = states[at, top:stop], values[at, top:stop], ends[at, top:stop]
+            # A call with constant arguments gets loops of its own.
             if column[0] == FLOAT:
-                _read_tile(data, tile, FLOAT, column, notation, notes, told, read, stops)
+                _read_tile(data, rows, FLOAT, column, notation, notes, tile)
             elif column[0] == INTEGER:
-                _read_tile(data, tile, INTEGER, column, notation, notes, told, read, stops)
+                _read_tile(data, rows, INTEGER, column, notation, notes, tile)
             else:
-                _read_tile(
-                    data, tile, min(column[0], TRUTH), column, notation, notes, told, read, stops
-                )
+                _read_tile(data, rows, min(column[0], TRUTH), column, notation, notes, tile)
             found = 0
-            for row in range(len(told)):
-                found |= 1 << told[row]
+            for row in range(len(tile[0])):
+                found |= 1 << tile[0][row]
             seen[at] |= found

@@ -57,9 +57,9 @@ class Cells:
         shape = len(reader.types), len(marks)
         states, values, ends = (np.empty(shape, kind) for kind in (np.uint8, np.int64, np.int32))
         seen, notes = np.zeros(len(values), np.int64), np.empty(kernels.NOTES, np.int64)
-        results = notes, states, values, ends, seen
+        results = states, values, ends
         data = kernels.padded(data)
-        kernels.read_cells(data, marks, reader.columns, reader.options, *results)
+        kernels.read_cells(data, marks, reader.columns, reader.options, notes, results, seen)
         self._data, self._states, self._values, self._ends = data, states, values, ends
         self._seen: list[int] = seen.tolist()
 
