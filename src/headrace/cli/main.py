@@ -14,6 +14,7 @@ from headrace.cli import checking, profiling
 from headrace.cli.options import reader_options
 from headrace.cli.reporting import Result, reported
 from headrace.cli.sources import READERS, TABLES, Source
+from headrace.runtime.allocator import keep_freed_blocks
 
 
 class _WithoutPandas:
@@ -29,6 +30,7 @@ def main() -> None:
     if sys.argv[1:2] != ["profile"]:  # No other command runs a user's code.
         sys.meta_path.insert(0, _WithoutPandas())
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # To clear up.
+    keep_freed_blocks()
     try:
         commands(prog_name="headrace")
     finally:

@@ -1,8 +1,6 @@
 """Writes Arrow tables in each format. What a format cannot hold unchanged is refused."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -18,7 +16,7 @@ from headrace.cli import text
 from headrace.cli.columns import LEAVE_OUT, UnfitError, each_column, is_bytes, is_simple, whole
 from headrace.core.chunks.arrow import ANY, is_list
 from headrace.formats.compression import Compressor
-from headrace.runtime.threads import Task
+from headrace.runtime.errands import Errands
 
 _ROW_GROUP_BYTES = 16 * 2**20
 _SPELLED_ROWS = 16_384
@@ -46,7 +44,7 @@ class Writer:
             dictionary_pagesize_limit=2
             ** 17,  # Past this, a dictionary costs time and saves nothing.
         ) as file:
-            _in_background(file.write_table, _row_groups(tables), threads=1)
+            _in_background(file.write_table, _row_groups(tables), at_once=1)
 
     def tfrecord(self, schema: pa.Schema, tables: Tables) -> None:
         keys = schema.names
@@ -81,7 +79,7 @@ class Writer:
             def write(lines: pa.Buffer) -> None:
                 file.write(compressor.compress(lines) if compressor else lines)
 
-            _in_background(spell, parts, min(pa.cpu_count(), _MOST_THREADS), write)
+            _in_background(spell, parts, _MOST_THREADS, write)
             if compressor:
                 file.write(compressor.finish())
 
@@ -127,24 +125,17 @@ def _row_groups(tables: Tables) -> Iterator[pa.Table]:
 def _in_background(
     work: Callable[[pa.Table], Any],
     tables: Tables,
-    threads: int,
+    at_once: int,
     then: Callable[[Any], None] = lambda result: None,
 ) -> None:
     """Works on tables while the next are read, and hands the results to `then` in order."""
-    running: deque[Task[Any]] = deque()
-
-    def finish_oldest() -> None:
-        then(running[0].result())
-        running.popleft()
-
+    running: Errands[Any] = Errands(at_once)
     try:
         for table in tables:
-            if len(running) == threads:
-                finish_oldest()
-            running.append(Task(partial(work, table)))
+            if len(running) == at_once:
+                then(running.take())
+            running.add(partial(work, table))
         while running:
-            finish_oldest()
+            then(running.take())
     finally:
-        for task in running:  # Arrow must be done with the file before it is closed.
-            with suppress(Exception):
-                task.result()
+        running.abandon()  # Arrow must be done with the file before it is closed.

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -51,8 +52,9 @@ class Database:
         try:
             yield from self._rows(query, params)
             return
-        except exc.SQLAlchemyError as error:
-            wrong = isinstance(error, exc.ProgrammingError) or not isinstance(error, exc.DBAPIError)
+        except (exc.SQLAlchemyError, sqlite3.Error) as error:
+            driver = isinstance(error, exc.DBAPIError | sqlite3.Error)
+            wrong = isinstance(error, exc.ProgrammingError) or not driver
             kind = InvalidArgumentError if wrong else Error
             cause = self._redacted(str(getattr(error, "orig", None) or error).strip())
         raise kind(f"The query on {self} failed: {cause}")
@@ -63,20 +65,21 @@ class Database:
             *[sqlalchemy.bindparam(key, expanding=True) for key in lists]
         )
         gives_views = self._url.get_driver_name().startswith("psycopg2")
+        # SQLite streams unasked, so SQLAlchemy buffers nothing and need not wrap each row.
+        direct = self._url.get_driver_name() == "pysqlite"
+        options = {} if direct else {"yield_per": _FETCH_ROWS}
         # Nothing is committed, and closing the connection ends its transaction.
         with (
             self._engine().connect() as connection,
-            connection.execution_options(yield_per=_FETCH_ROWS).execute(
-                statement, params
-            ) as result,
+            connection.execute(statement, params, execution_options=options) as result,
         ):
             names = tuple(result.keys())
             if repeated := [name for name, count in Counter(names).items() if count > 1]:
                 raise InvalidArgumentError(
                     f"The query gives the column {repeated[0]!r} more than once. Rename it with AS."
                 )
-            for rows in result.partitions(_FETCH_ROWS):
-                yield names, list(map(_with_bytes if gives_views else tuple, rows))
+            while rows := (result.cursor if direct else result).fetchmany(_FETCH_ROWS):
+                yield names, rows if direct else list(map(_with_bytes if gives_views else tuple, rows))
 
     def _engine(self) -> sqlalchemy.Engine:
         url, options = self._url, {}

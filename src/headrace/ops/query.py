@@ -1,6 +1,8 @@
 """`SqlDataset`: a generator of a query's rows, which come many at a time."""
 
 import marshal
+from functools import reduce
+from operator import iadd
 from typing import Any
 
 from isal.isal_zlib import crc32
@@ -63,7 +65,8 @@ class _QueryCursor(GeneratorCursor):
     def pull(self, count: int) -> Chunk:
         if isinstance(rows := self._take(count), Failure):
             return failed(rows)
-        columns = [Rows(list(column)) for column in zip(*rows, strict=True)]
+        values, width = reduce(iadd, rows, list[Any]()), len(self._names)
+        columns = [Rows(values[column::width]) for column in range(width)]
         return Struct(Layout(dict, self._names), columns, len(rows)) if rows else EMPTY
 
     def step(self) -> Any:

@@ -7,12 +7,14 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from operator import methodcaller
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 from headrace.core.chunks import EMPTY, Chunk, with_failures
 from headrace.core.codec import Encoder
 from headrace.core.cursor import IndexedCursor
 from headrace.core.errors import DataLossError, Error
+from headrace.core.lazy import cached_property
 from headrace.core.meter import REQUEST_ELEMENTS
 from headrace.core.node import Node, Observe, Unary, frozen
 from headrace.core.stage import Context, Positions, Stage
@@ -23,9 +25,11 @@ from headrace.formats.stored.archive import Archive, ArchiveWriter, Block
 from headrace.ops.cache import Collector
 from headrace.ops.merging import Slots, merged
 from headrace.ops.sources import Source
-from headrace.runtime.threads import Task
+from headrace.runtime.errands import Errands
 
 _KEPT_BLOCKS = 32
+_MOST_THREADS = 4
+_BYTES_AHEAD = 10 * 2**20
 
 
 @frozen
@@ -63,7 +67,11 @@ class _LoadCursor(IndexedCursor[Load]):
         self._archive = node.archive
         self._kept = lru_cache(_KEPT_BLOCKS)(node.archive.read)
         self._current: tuple[int, Block] | None = None
-        self._coming: tuple[int, Task[Block]] | None = None
+        self._asked = range(0)  # The blocks that are coming.
+
+    @cached_property
+    def _coming(self) -> Errands[Block]:
+        return Errands(_MOST_THREADS)
 
     def pull(self, count: int) -> Chunk:
         """Stops at the end of a block, so that nothing has to be joined."""
@@ -78,15 +86,17 @@ class _LoadCursor(IndexedCursor[Load]):
         return self._picked(partial(self._in_order, number), pick, range(start, stop))
 
     def _in_order(self, number: int) -> Block:
-        """Reads two blocks at a time, the second in the background."""
+        """Reads further ahead with each block, but only one if they are large."""
         if self._current is None or self._current[0] != number:
-            coming, self._coming = self._coming, None
-            if coming and coming[0] == number:
-                self._current = number, coming[1].result()
-            else:
-                if number + 2 < len(self._archive.starts):
-                    self._coming = number + 1, Task(partial(self._archive.read, number + 1))
-                self._current = number, self._archive.read(number)
+            coming, archive = self._coming, self._archive
+            if self._asked.start != number:
+                coming.abandon(monotonic())
+                self._asked = range(number, number)
+            stop = min(number + len(self._asked) + 2, archive.reach(number, _BYTES_AHEAD))
+            for later in range(self._asked.stop, stop):
+                coming.add(partial(archive.read, later))
+            self._asked = range(number + 1, max(stop, self._asked.stop))
+            self._current = number, coming.take()
         return self._current[1]
 
     def gather(self, positions: Positions) -> Chunk:
@@ -121,8 +131,8 @@ class _LoadCursor(IndexedCursor[Load]):
             return with_failures(EMPTY, dict(enumerate(lost)))
 
     def close(self, deadline: float) -> None:
-        if self._coming:
-            self._coming[1].wait(deadline)
+        if self._asked:
+            self._coming.abandon(deadline)
 
 
 @frozen

@@ -21,6 +21,7 @@ VERSION = 1
 FILE_NAME = "dataset.headrace"
 MAX_BLOCK_ELEMENTS = 2**20
 
+_MOST_AHEAD = 8
 _MAGIC = b"HRSTORE\0"
 _FOOTER = struct.Struct("<QII8s")  # The manifest's size and checksum, the version, the magic.
 
@@ -137,6 +138,11 @@ class Archive:
         """The number of each position's block, and its index there."""
         numbers = self._starts.searchsorted(positions, side="right") - 1
         return numbers, positions - self._starts[numbers]
+
+    def reach(self, number: int, size: int) -> int:
+        """Where the blocks from this one on end, which fit in `size` bytes or else are two."""
+        count = size // max(self._entries[number].decompressed_size, 1)
+        return min(number + min(max(count, 2), _MOST_AHEAD), len(self._entries))
 
     def read(self, number: int) -> Block:
         """The elements of the block belong to the caller."""

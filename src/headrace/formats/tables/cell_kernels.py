@@ -24,8 +24,8 @@ Notation = tuple[int, int, int, int]
 """The quote, the decimal mark, a bit for each length of a number that stands for a missing value,
 and whether to be as strict as JSON."""
 
-Results = tuple[Bytes, Ints, Marks]
-"""Of each cell: its state, its integer or its float's bits or else its start, and its end."""
+Results = tuple[Bytes, Ints]
+"""Of each cell: its state, and its integer, its float's bits, or else `start << 32 | end`."""
 
 SPACE, QUOTE, _MINUS, _PLUS, _ZERO, _E = b' "-+0e'
 WINDOW = 64
@@ -47,9 +47,9 @@ _LAST_BITS, _HALFWAY = 2**29 - 1, 2**28
 TILE = 128
 """So many rows are read a column at a time, which the processor's nearest cache can hold."""
 
-# What is noted of each cell in a tile: its start, its state if unread, the length and the first byte of its digits,
+# What is noted of each cell in a tile: its span, its state if unread, the length and the first byte of its digits,
 # their sign and power of ten, and the three words that end with them.
-_START, _STATE, _COUNT, _LEAD, _SIGN, _SCALE, _HIGH, _MIDDLE, _LOW, NOTES = range(0, 10 * TILE, TILE)
+_SPAN, _STATE, _COUNT, _LEAD, _SIGN, _SCALE, _HIGH, _MIDDLE, _LOW, NOTES = range(0, 10 * TILE, TILE)
 _MOST_BYTES = 24
 
 
@@ -269,7 +269,7 @@ def _read_numbers(
     notes: Ints, real: bool, column: Ints, notation: Notation, results: Results
 ) -> None:
     """It has no branch, so that the compiler makes it read several numbers at once."""
-    (_, _, least, most), (_, point, _, strict), (states, values, _) = column, notation, results
+    (_, _, least, most), (_, point, _, strict), (states, values) = column, notation, results
     for row in range(len(states)):
         valid, number, points, whole = _mantissa(notes, row, point, real)
         places, sign = _note(notes, _COUNT, row) - whole - points, _note(notes, _SIGN, row)
@@ -286,16 +286,16 @@ def _read_numbers(
             valid &= (points == 0) & (number >= 0)
             number = max(number, 0) * sign
             state = WHOLE if (least <= number) & (number <= most) else TEXT
-        start, unread = _note(notes, _START, row), _note(notes, _STATE, row)
+        span, unread = _note(notes, _SPAN, row), _note(notes, _STATE, row)
         state = state if valid else unread
-        states[row], values[row] = state, number if state < LONG else start
+        states[row], values[row] = state, number if state < LONG else span
 
 
 @inline
 def _read_tile(
     data: Bytes, marks: Marks, kind: int, column: Ints, notation: Notation, notes: Ints, results: Results
 ) -> None:
-    place, (quote, _, suspect, strict), (states, values, ends) = column[1], notation, results
+    place, (quote, _, suspect, strict), (states, values) = column[1], notation, results
     for row in range(len(states)):
         first = marks[_word(row), _word(place)] + 1
         end = marks[_word(row), _word(place + 1)]
@@ -303,15 +303,16 @@ def _read_tile(
         if byte_at(data, first) == quote:
             first, end = first + 1, _unquote(data, first + 1, end)
             state = TEXT if first < end or strict else EMPTY
+        value = first << 32 | end
         if kind >= INTEGER:
             _note_number(data, first, end, kind == FLOAT, suspect, notes, row)
-            notes[_word(_START + row)], notes[_word(_STATE + row)], ends[row] = first, state, end
+            notes[_word(_SPAN + row)], notes[_word(_STATE + row)] = value, state
             continue
         if kind == TRUTH:
             word = _TRUE if end - first == len(_TRUE) else _FALSE
             if end - first == len(word) and holds(data, first, word, 0, len(word)):
-                state, first = WHOLE, int(len(word) == len(_TRUE))
-        states[row], values[row], ends[row] = state, first, end
+                state, value = WHOLE, int(len(word) == len(_TRUE))
+        states[row], values[row] = state, value
     if kind >= INTEGER:
         _read_numbers(notes, kind == FLOAT, column, notation, results)
 
@@ -325,12 +326,12 @@ def read_cells(
     `columns` has the kind, the first mark, and the least and greatest integer of each. `seen` gets
     a bit for each state in a column.
     """
-    states, values, ends = results
+    states, values = results
     for top in range(0, len(marks), TILE):
         stop = top + TILE
         rows = marks[top:stop]
         for at, column in enumerate(columns):
-            tile = states[at, top:stop], values[at, top:stop], ends[at, top:stop]
+            tile = states[at, top:stop], values[at, top:stop]
             # A call with constant arguments gets loops of its own.
             if column[0] == FLOAT:
                 _read_tile(data, rows, FLOAT, column, notation, notes, tile)

@@ -55,12 +55,11 @@ class Cells:
     def __init__(self, reader: CellReader, data: NDArray[np.uint8], marks: kernels.Marks) -> None:
         self._types, self._dtypes, self._notation = reader.types, reader.dtypes, reader.notation
         shape = len(reader.types), len(marks)
-        states, values, ends = (np.empty(shape, kind) for kind in (np.uint8, np.int64, np.int32))
+        results = states, values = np.empty(shape, np.uint8), np.empty(shape, np.int64)
         seen, notes = np.zeros(len(values), np.int64), np.empty(kernels.NOTES, np.int64)
-        results = states, values, ends
         data = kernels.padded(data)
         kernels.read_cells(data, marks, reader.columns, reader.options, notes, results, seen)
-        self._data, self._states, self._values, self._ends = data, states, values, ends
+        self._data, self._states, self._values = data, states, values
         self._seen: list[int] = seen.tolist()
 
     def _has(self, column: int, state: int) -> int:
@@ -75,8 +74,8 @@ class Cells:
         )
 
     def _binary(self, column: int, rows: Numbers | slice) -> pa.Array:
-        ends = self._ends[column, rows].astype(np.int64)
-        values, splits = Blobs.packed([Blobs(self._data, self._values[column, rows], ends)])
+        spans = self._values[column, rows]
+        values, splits = Blobs.packed([Blobs(self._data, spans >> 32, spans & 0xFFFFFFFF)])
         buffers = [None, pa.py_buffer(splits.astype(np.int32)), pa.py_buffer(values)]
         return pa.Array.from_buffers(pa.binary(), len(splits) - 1, buffers)
 

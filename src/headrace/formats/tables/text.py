@@ -1,10 +1,9 @@
 """What CSV and JSON Lines share: their text as UTF-8, its prefix, and their errors' wording."""
 
 import codecs
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import starmap
+from functools import partial
 from typing import BinaryIO
 
 from headrace.core.chunks import EMPTY, Chunk, Failure
@@ -14,8 +13,7 @@ from headrace.formats.lines import is_text
 from headrace.formats.reader import BLOCK_BYTES, Block
 from headrace.formats.scanner import Scanner
 from headrace.formats.streams import Stream
-from headrace.runtime.budget import machine_cores
-from headrace.runtime.threads import Task
+from headrace.runtime.errands import Errands
 
 PREFIX_BYTES = 4 * 2**20
 """How much text decides the types. Changing it changes what datasets give."""
@@ -25,7 +23,7 @@ MAX_ROW_BYTES = 2**28
 PARSE_BYTES = 2 * 2**20
 """How much one thread parses at a time."""
 
-_MOST_PARSED_AHEAD = 4
+_MOST_THREADS = 4
 
 
 class _Transcoded(Stream):
@@ -105,19 +103,23 @@ class RowScanner(Scanner):
         return self.advance(EMPTY, size)
 
     def blocks(self, block_bytes: int) -> Iterator[Block]:
-        parsing: deque[tuple[Block, Task[Chunk] | None]] = deque()
-        ahead = min(machine_cores(), _MOST_PARSED_AHEAD)
+        parsing: Errands[Block] = Errands(_MOST_THREADS)
         try:
             for number, block in enumerate(super().blocks(block_bytes)):
-                parsing.append((block, Task(self._parse) if self._parse else None))
-                self._parse = None
-                if len(parsing) > min(number, ahead):  # The first waits for no other.
-                    yield _parsed(*parsing.popleft())
+                parse, self._parse = self._parse, None
+                if not number:  # The first waits for no other, and is often the only one.
+                    yield _parsed(block, parse)
+                    continue
+                parsing.add(partial(_parsed, block, parse))
+                if len(parsing) > min(number - 1, parsing.threads):
+                    yield parsing.take()
         except Exception:  # These rows come before the read that failed.
-            yield from starmap(_parsed, parsing)
+            while parsing:
+                yield parsing.take()
             raise
-        yield from starmap(_parsed, parsing)
+        while parsing:
+            yield parsing.take()
 
 
-def _parsed(block: Block, parsing: Task[Chunk] | None) -> Block:
-    return block._replace(elements=parsing.result()) if parsing else block
+def _parsed(block: Block, parse: Callable[[], Chunk] | None) -> Block:
+    return block._replace(elements=parse()) if parse else block
