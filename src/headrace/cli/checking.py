@@ -4,13 +4,10 @@ import os
 import re
 from typing import Any
 
-from rich.console import RenderableType
-
 from headrace.cli.reporting import Result, counted
 from headrace.cli.sources import Source
 from headrace.core.errors import FailedPreconditionError
 from headrace.formats.index import FOLDER_VARIABLE, cache_folder
-from headrace.stats.terminal import text
 
 LISTED_PROBLEMS = 100
 """For each file. The rest are only counted."""
@@ -28,15 +25,14 @@ def verify(source: Source) -> Result:
         room = LISTED_PROBLEMS - len(report["problems"])
         report["problems"] += [str(failure.error) for failure in failures[:room]]
     damaged = [report for report in reports.values() if report["problem_count"]]
-    view: list[RenderableType] = []
+    view: list[str] = []
     for report in damaged:
         view += report["problems"]
         if unlisted := report["problem_count"] - len(report["problems"]):
             view.append(f"{report['file']} has {counted(unlisted, 'more problem')}.")
     intact = counted(sum(report["intact"] for report in reports.values()), "intact row")
     verdict = f"Problems in {len(damaged):,} of" if damaged else "No problems in"
-    summary = f"{verdict} {counted(len(reports), 'file')}, with {intact}."
-    view.append(text(summary, "bold red" if damaged else "bold green"))
+    view.append(f"{verdict} {counted(len(reports), 'file')}, with {intact}.")
     return Result({"ok": not damaged, "files": list(reports.values())}, view, not damaged)
 
 

@@ -1,4 +1,4 @@
-"""The commands and their arguments. Those that need PyArrow load it when they run."""
+"""The commands and their arguments. Each loads what it needs when it runs."""
 
 import gc
 import signal
@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 import headrace
-from headrace.cli import checking, profiling
+from headrace.cli import checking
 from headrace.cli.options import reader_options
 from headrace.cli.reporting import Result, reported
 from headrace.cli.sources import READERS, TABLES, Source
@@ -142,4 +142,6 @@ def profile(**arguments: Any) -> Result:
     NAME is a dataset, or a function that returns one. Without it, the file's only dataset is taken,
     or else `dataset`. ARGUMENTS, after `--`, go to the file.
     """
+    from headrace.cli import profiling
+
     return profiling.profile(**arguments)

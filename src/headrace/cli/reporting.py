@@ -11,11 +11,9 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 import click
-from rich.console import Console, RenderableType
 
 from headrace.core.errors import Error
 from headrace.stats.cells import printable
-from headrace.stats.progress import ProgressBar
 
 FAILED = 1
 INTERRUPTED = 130
@@ -27,8 +25,8 @@ class Result(NamedTuple):
     data: dict[str, Any]
     """What `--json` prints."""
 
-    view: Sequence[RenderableType]
-    """Strings are lines to copy, so they are never wrapped."""
+    view: Sequence[Any]
+    """Lines, which are never wrapped, and whatever else Rich can print."""
 
     ok: bool = True
 
@@ -69,12 +67,13 @@ def _show(result: Result, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(result.data))
         return
-    console = Console(markup=False, emoji=False, highlight=False)
     for part in result.view:
         if isinstance(part, str):
-            console.print(printable(part), soft_wrap=True)
+            click.echo(printable(part))
         else:
-            console.print(part)
+            from rich.console import Console
+
+            Console(markup=False, emoji=False, highlight=False).print(part)
 
 
 def _explain(error: Exception) -> str:
@@ -98,6 +97,8 @@ def progress(description: str, total_bytes: int) -> Iterator[Callable[[int], Non
     if not sys.stderr.isatty():
         yield lambda done: None
         return
+    from headrace.stats.progress import ProgressBar
+
     unit, label = (10**6, "MB") if total_bytes >= 10**8 else (1000, "kB")
     bar = ProgressBar(f"{description} ({label})", 0, total_bytes // unit)
     latest, next_redraw = 0, 0.0

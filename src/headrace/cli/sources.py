@@ -105,8 +105,9 @@ class Source:
         self.sizes = [stamp[0] or 0 for stamp in map_at_once(files.stamp, self.names)]
 
     def scan(self, description: str) -> Iterator[Part]:
-        """Every file's elements, with whatever is wrong as failures."""
-        for name, reading in self._passes(description, partial(self.format.blocks, start={})):
+        """Every file's elements, with whatever is wrong as failures. A table's are left empty."""
+        read = self.format.checked if self.kind in TABLES else self.format.blocks
+        for name, reading in self._passes(description, partial(read, start={})):
             first = 0
             try:
                 for block in reading:
@@ -132,6 +133,9 @@ class Source:
         ours = {field.name: field.type for field in schema}
         for name, tables in self._passes(description, self.format.arrow_tables):
             for table in tables:
+                if table.schema == schema:
+                    yield table
+                    continue
                 theirs = {field.name: field.type for field in table.schema}
                 for key in ours | theirs:
                     if ours.get(key) != theirs.get(key):

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from headrace.core.chunks import END, Chunk, Failure, Rows, with_failures
 from headrace.core.cursor import Cursor
 from headrace.core.digest import fold
-from headrace.core.errors import Cancelled, FailedPreconditionError, InvalidArgumentError
+from headrace.core.errors import Cancelled, FailedPreconditionError
 from headrace.core.node import Node, Observe, frozen
 from headrace.core.ownership import clone
 from headrace.core.spec import conform
@@ -84,18 +84,21 @@ class GeneratorCursor(Cursor[Generator]):
         if not self._started:
             self._started = True
             iterable = self.node.make(*clone(self.node.args))
+            if isinstance(iterable, GeneratorType) and iterable.gi_frame is None:
+                raise FailedPreconditionError(
+                    "The function returned a generator that has ended already. It must make a new "
+                    "one for each pass: pass the generator function itself."
+                )
             self._elements = iter(iterable)
             for owner in iterable, self._elements:
                 if hasattr(owner, "state_dict") and hasattr(owner, "load_state_dict"):
                     self._stateful = owner
 
     def _accept(self, element: Any) -> Any:
-        element = clone(element)  # Generators often refill one buffer.
-        if self.node.specs is None:
-            return element
         try:
-            return conform(self.node.specs, element)
-        except InvalidArgumentError as error:
+            element = clone(element)  # Generators often refill one buffer.
+            return element if self.node.specs is None else conform(self.node.specs, element)
+        except Exception as error:
             return self.context.failure(error, self._count)
 
     def state(self) -> State:

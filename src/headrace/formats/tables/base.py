@@ -101,6 +101,10 @@ class TableFormat(Format):
         except Error as error:
             yield Block(failed(Failure(error, from_reader=True)), {}, last=True)
 
+    def checked(self, file: BinaryIO, name: str, start: Bookmark) -> Iterator[Block]:
+        """As `read`, with rows that have no columns, since making Python's objects cannot fail."""
+        return self.read(file, name, start, lambda table: arrow.to_chunk(table.select([])))
+
     def specs(self) -> Any:
         with suppress(Error, OSError):  # Reading reports it, in its place.
             if self.samples:

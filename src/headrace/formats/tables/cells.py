@@ -73,9 +73,12 @@ class Cells:
             if dtype is not None
         )
 
-    def _binary(self, column: int, rows: Numbers | slice) -> pa.Array:
+    def _spans(self, column: int, rows: Numbers | slice) -> Blobs:
         spans = self._values[column, rows]
-        values, splits = Blobs.packed([Blobs(self._data, spans >> 32, spans & 0xFFFFFFFF)])
+        return Blobs(self._data, spans >> 32, spans & 0xFFFFFFFF)
+
+    def _binary(self, column: int, rows: Numbers | slice) -> pa.Array:
+        values, splits = Blobs.packed([self._spans(column, rows)])
         buffers = [None, pa.py_buffer(splits.astype(np.int32)), pa.py_buffer(values)]
         return pa.Array.from_buffers(pa.binary(), len(splits) - 1, buffers)
 
@@ -86,7 +89,8 @@ class Cells:
         """For a column that was read as floats: cells that decide its type as all would."""
         found = []
         if self._has(column, kernels.TEXT):
-            found = self._binary(column, self._rows(column, kernels.TEXT)).unique().to_pylist()
+            spans = self._spans(column, self._rows(column, kernels.TEXT))
+            found = list(dict.fromkeys(spans.rows()))
         if self._has(column, kernels.WHOLE):
             found.append(b"0")
         if self._has(column, kernels.FRACTION) or self._has(column, kernels.LONG):

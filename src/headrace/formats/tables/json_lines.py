@@ -69,6 +69,11 @@ def _solid_lines(data: NDArray[np.uint8], start: int, ends: Numbers) -> tuple[Bl
     return Blobs(data, starts[numbers], ends[numbers]), numbers
 
 
+def _each(lines: Blobs) -> Iterator[bytes]:
+    """Unlike `rows`, this needs no Numba."""
+    return map(bytes, map(lines.values.data.__getitem__, map(slice, lines.starts, lines.ends)))
+
+
 def _is_flat(schema: pa.Schema) -> bool:
     return bool(schema) and not any(kind.num_fields or kind == ANY for kind in schema.types)
 
@@ -111,7 +116,7 @@ class JsonLinesFormat(TableFormat, SpanFormat):
 
     def _schema_of(self, lines: Blobs, names: Sequence[str]) -> pa.Schema:
         objects = []
-        for line in lines.rows():
+        for line in _each(lines):
             with suppress(ValueError):  # Reading reports it, in its place.
                 objects.append(_object(line))
         keys = list(dict.fromkeys([*json_values.keys_of(objects), *self.types, *self.defaults]))
@@ -132,7 +137,8 @@ class JsonLinesFormat(TableFormat, SpanFormat):
         schema = self.schema(name)
         # A column of any values has no type while it is all null.
         as_text = pa.schema(json_values.with_any_as(pa.string(), pa.struct(schema)))
-        return (table.cast(as_text).cast(schema) for table in super().arrow_tables(file, name))
+        for table in super().arrow_tables(file, name):
+            yield table if table.schema == schema else table.cast(as_text).cast(schema)
 
     def boundaries(self, file: BinaryIO, name: str) -> Iterator[Numbers]:
         return line_boundaries(file, self.compression, skip_blank=True)
@@ -176,7 +182,7 @@ class JsonLinesFormat(TableFormat, SpanFormat):
         self, lines: Blobs, fields: _ByKey, refuse: _Refuse
     ) -> tuple[list[dict[str, Any]], dict[int, Failure]]:
         objects, failures = [], {}
-        for slot, line in enumerate(lines.rows()):
+        for slot, line in enumerate(_each(lines)):
             try:
                 found = _object(line)
                 if self.columns is not None:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import types
 
 from headrace.core.chunks.arrow import ANY, dtype_of
@@ -71,7 +70,7 @@ def has_huge_floats(column: pa.Array | pa.ChunkedArray) -> bool:
     if types.is_struct(column.type):
         return any(map(has_huge_floats, column.flatten()))
     if types.is_list(column.type):
-        return has_huge_floats(pc.list_flatten(column))
+        return any(has_huge_floats(part.flatten()) for part in getattr(column, "chunks", [column]))
     if column.type != pa.float64():
         return False
     return bool((np.abs(column.to_numpy(zero_copy_only=False)) >= EXACT_IN_FLOAT).any())

@@ -8,7 +8,6 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from headrace.core.chunks import EMPTY, Chunk, Failure, concat, failed, with_failures
@@ -24,8 +23,8 @@ _BATCH_ROWS = 2**16
 _BATCH_BYTES = 16 * 2**20
 
 
-def row_filter(filters: Any) -> pc.Expression | None:
-    """Checks the argument `filters`."""
+def row_filter(filters: Any) -> Any:
+    """Makes an expression of the argument `filters`."""
     try:
         return None if filters is None else pq.filters_to_expression(filters)
     except (TypeError, ValueError, IndexError) as error:
@@ -50,7 +49,7 @@ class ParquetFormat(TableFormat):
     kind = "ParquetDataset"
 
     def __init__(
-        self, columns: Sequence[str] | None, keep: pc.Expression | None, defaults: Mapping[str, Any]
+        self, columns: Sequence[str] | None, keep: Any, defaults: Mapping[str, Any]
     ) -> None:
         super().__init__(defaults)
         self.columns, self.keep = columns, keep
