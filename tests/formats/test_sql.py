@@ -179,3 +179,10 @@ def test_a_replay_need_not_take_the_rows_as_the_first_run_did():
         results(first, count)
         second.load_state_dict(first.state_dict())
         assert outcomes(second) == outcomes(first)
+
+
+def test_a_failure_among_the_rows_ends_them_with_an_error():
+    numbers = "SELECT 1 AS n UNION ALL SELECT n + 1 FROM t WHERE n < 3000"
+    query = f"WITH RECURSIVE t AS ({numbers}) SELECT json(iif(n < 2500, n, '{{')) FROM t"
+    with pytest.raises(hr.Error, match="failed: malformed JSON"):
+        list(hr.SqlDataset("sqlite://", query))

@@ -104,3 +104,21 @@ def test_closing_runs_the_generators_cleanup():
     with iter(hr.Dataset.from_generator(numbers).prefetch(2)) as iterator:
         next(iterator)
     assert cleaned == [True]
+
+
+def test_a_generator_that_is_spent_is_no_empty_epoch():
+    numbers = (n for n in range(2))
+    dataset = hr.Dataset.from_generator(lambda: numbers)
+    assert list(dataset) == [0, 1]
+    with pytest.raises(hr.FailedPreconditionError, match="ended already"):
+        list(dataset)
+
+
+def test_an_element_that_cannot_be_copied_fails_in_its_place():
+    class Broken(dict):
+        def __iter__(self):
+            raise OSError("cut short")
+
+        __copy__ = __deepcopy__ = items = keys = values = __iter__
+
+    assert ints(hr.Dataset.from_generator(lambda: [1, Broken(a=[1]), 2])) == [1, OSError, 2]

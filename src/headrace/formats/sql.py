@@ -78,8 +78,11 @@ class Database:
                 raise InvalidArgumentError(
                     f"The query gives the column {repeated[0]!r} more than once. Rename it with AS."
                 )
-            while rows := (result.cursor if direct else result).fetchmany(_FETCH_ROWS):
-                yield names, rows if direct else list(map(_with_bytes if gives_views else tuple, rows))
+            source: Any = result.cursor if direct else result
+            while rows := source.fetchmany(_FETCH_ROWS):
+                if not direct:
+                    rows = list(map(_with_bytes if gives_views else tuple, rows))
+                yield names, rows
 
     def _engine(self) -> sqlalchemy.Engine:
         url, options = self._url, {}

@@ -17,6 +17,7 @@ from pyarrow import types
 from headrace.core.chunks import Array, Chunk, Rows, Struct
 from headrace.core.chunks.masked import Masked, Texts
 from headrace.core.spec import Spec
+from headrace.core.stacking import object_array
 from headrace.core.structure import Layout
 
 ANY = pa.json_()
@@ -104,7 +105,7 @@ def _column(column: pa.Array | pa.ChunkedArray) -> Chunk:
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     kind = column.type
     if (dtype := dtype_of(kind)) is not None:
-        values = _numbers(column, dtype)
+        values = numbers_of(column)
         if dtype.kind in "biu" and column.null_count:
             return Masked(values, nulls_of(column))
         return Array(values) if dtype.kind == "f" else _with_nones(Array(values), column)
@@ -127,29 +128,45 @@ def _column(column: pa.Array | pa.ChunkedArray) -> Chunk:
 
 def _objects(column: pa.Array) -> Any:
     """Text or bytes. Where values come again and again, each is made only once."""
-    if len(column) > 4 * _GLANCE and len(column[:_GLANCE].unique()) < _GLANCE // 2:
+    if len(column) <= 4 * _GLANCE:
+        return object_array(column.to_pylist())
+    if len(column[:_GLANCE].unique()) < _GLANCE // 2:
         coded = column.dictionary_encode("encode")
-        return _objects(coded.dictionary).take(coded.indices.to_numpy())
+        if len(coded.dictionary) < len(column):
+            return _objects(coded.dictionary).take(numbers_of(coded.indices))
     return column.to_numpy(zero_copy_only=False)
 
 
-def _numbers(column: pa.Array, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """A null is NaN among floats, and otherwise zero."""
-    if column.null_count and dtype.kind == "f":
-        return np.array(column.to_numpy(zero_copy_only=False))
+def numbers_of(column: pa.Array) -> NDArray[Any]:
+    """A null is NaN among floats, and otherwise zero.
+
+    Unlike `to_numpy`, this loads no pandas, and can be written to, which spares each batch a copy.
+    """
+    dtype: Any = dtype_of(column.type)
+    if not len(column):
+        return np.empty(0, dtype)
+    if dtype.kind == "b":
+        values = _bits(column, 1)
+    else:
+        stored = np.dtype(np.int32) if types.is_date32(column.type) else dtype
+        start = column.offset * stored.itemsize
+        values = np.frombuffer(column.buffers()[1], stored, len(column), start)
+    values = values.astype(dtype, copy=bool(column.null_count) or not values.flags.writeable)
     if column.null_count:
-        column = column.fill_null(pa.scalar(False if dtype.kind == "b" else 0, column.type))
-    if len(column) and dtype.itemsize * 8 == column.type.bit_width:
-        # Unlike `to_numpy`, this view can be written to, which spares each batch a copy.
-        start = column.offset * dtype.itemsize
-        values = np.frombuffer(column.buffers()[1], dtype, len(column), start)
-        if values.flags.writeable:
-            return values
-    return np.array(column.to_numpy(zero_copy_only=False), dtype)
+        np.putmask(values, nulls_of(column), np.array(np.nan if dtype.kind == "f" else 0, dtype))
+    return values
 
 
 def nulls_of(column: pa.Array) -> NDArray[np.bool_]:
-    return np.asarray(column.is_null())
+    if 0 < column.null_count < len(column):
+        return ~_bits(column, 0)
+    return np.full(len(column), bool(column.null_count))
+
+
+def _bits(column: pa.Array, buffer: int) -> NDArray[Any]:
+    skipped, first = divmod(column.offset, 8)
+    packed = np.frombuffer(column.buffers()[buffer], np.uint8, offset=skipped)
+    return np.unpackbits(packed, count=first + len(column), bitorder="little")[first:].view(bool)
 
 
 def _with_nones(chunk: Chunk, column: pa.Array) -> Chunk:
@@ -166,13 +183,13 @@ def _lists(
 ) -> Chunk:
     """Arrays for lists of numbers, and Python lists for any others."""
     items = column.flatten()
-    lengths = np.asarray(column.value_lengths().fill_null(0))
+    lengths = numbers_of(column.value_lengths())
     bounds = pairwise([0, *lengths.cumsum().tolist()])
     dtype = dtype_of(items.type)
     if dtype is None:
         found = _column(items).rows()
         return _with_nones(Rows([found[start:end] for start, end in bounds]), column)
-    values = _numbers(items, dtype)
+    values = numbers_of(items)
     holes = nulls_of(items) if items.null_count and dtype.kind != "f" else None
     whole = holes is None and not column.null_count
     if whole and not shape and types.is_fixed_size_list(column.type):

@@ -47,8 +47,9 @@ _LAST_BITS, _HALFWAY = 2**29 - 1, 2**28
 TILE = 128
 """So many rows are read a column at a time, which the processor's nearest cache can hold."""
 
-# What is noted of each cell in a tile: its span, its state if unread, the length and the first byte of its digits,
-# their sign and power of ten, and the three words that end with them.
+# What is noted of each cell in a tile: its span and its state if it is not read, the length and the
+# first byte of its digits, their sign, twice their power of ten and one more if it is written out,
+# and the three words that end with them.
 _SPAN, _STATE, _COUNT, _LEAD, _SIGN, _SCALE, _HIGH, _MIDDLE, _LOW, NOTES = range(0, 10 * TILE, TILE)
 _MOST_BYTES = 24
 
@@ -293,7 +294,13 @@ def _read_numbers(
 
 @inline
 def _read_tile(
-    data: Bytes, marks: Marks, kind: int, column: Ints, notation: Notation, notes: Ints, results: Results
+    data: Bytes,
+    marks: Marks,
+    kind: int,
+    column: Ints,
+    notation: Notation,
+    notes: Ints,
+    results: Results,
 ) -> None:
     place, (quote, _, suspect, strict), (states, values) = column[1], notation, results
     for row in range(len(states)):
@@ -319,7 +326,13 @@ def _read_tile(
 
 @kernel
 def read_cells(
-    data: Bytes, marks: Marks, columns: Ints, notation: Notation, notes: Ints, results: Results, seen: Ints
+    data: Bytes,
+    marks: Marks,
+    columns: Ints,
+    notation: Notation,
+    notes: Ints,
+    results: Results,
+    seen: Ints,
 ) -> None:
     """A byte must follow the last cell, and a quoted cell must have its end quote.
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from headrace.core.chunks import Blobs
-from headrace.core.chunks.arrow import dtype_of
+from headrace.core.chunks.arrow import dtype_of, numbers_of
 from headrace.formats.reader import Numbers
 from headrace.formats.tables import cell_kernels as kernels
 from headrace.formats.tables.base import integer_range
@@ -129,12 +129,12 @@ class Cells:
         texts = pc.ascii_ltrim(self._binary(column, rows).view(pa.string()), " ")
         if self._notation.decimal != ".":
             texts = pc.replace_substring(texts, self._notation.decimal, ".")
-        return texts.cast(self._types[column]).to_numpy()
+        return numbers_of(texts.cast(self._types[column]))
 
     def _spelled_out(self, column: int, rows: Numbers, declared: bool) -> tuple[Any, Any, Any]:
         """The values, their validity and the misfits, looking at each distinct cell once."""
         kind, coded = self._types[column], self._binary(column, rows).dictionary_encode()
-        fields, codes = coded.dictionary.to_pylist(), coded.indices.to_numpy()
+        fields, codes = coded.dictionary.to_pylist(), numbers_of(coded.indices)
         values = np.zeros(len(fields), dtype_of(kind) or bool)
         valid, unfit = np.zeros((2, len(fields)), bool)
         with np.errstate(over="ignore"):
@@ -158,7 +158,7 @@ class Cells:
         if marks := list(filter(None, self._notation.missing)):
             from pyarrow.compute import is_in
 
-            valid &= ~np.asarray(is_in(cells, pa.array(marks, pa.binary())))
+            valid &= ~numbers_of(is_in(cells, pa.array(marks, pa.binary())))
         try:
             (texts := only(True)).validate(full=True)
             return texts, {}

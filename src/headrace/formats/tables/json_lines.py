@@ -238,7 +238,8 @@ class JsonLinesFormat(TableFormat, SpanFormat):
             return None
         if table.num_rows != lines.length or table.schema != expected:
             return None
-        return None if any(map(json_values.has_huge_floats, table.columns)) else table
+        parts = (part for column in table.columns for part in column.chunks)
+        return None if any(map(json_values.has_huge_floats, parts)) else table
 
 
 class _Scanner(text.RowScanner):

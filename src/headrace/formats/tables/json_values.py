@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from headrace.core.chunks.arrow import ANY, dtype_of
+from headrace.core.chunks.arrow import ANY, dtype_of, numbers_of
 from headrace.formats.tables.base import EXACT_IN_FLOAT, arrow_type, integer_range, type_name
 
 MAX_KEYS = 256
@@ -65,15 +64,13 @@ def with_any_as(stand_in: pa.DataType, kind: pa.DataType) -> pa.DataType:
     return stand_in if kind == ANY else kind
 
 
-def has_huge_floats(column: pa.Array | pa.ChunkedArray) -> bool:
+def has_huge_floats(column: pa.Array) -> bool:
     """Whether a float64 in the column, however nested, may be a whole number that was rounded."""
     if types.is_struct(column.type):
         return any(map(has_huge_floats, column.flatten()))
     if types.is_list(column.type):
-        return any(has_huge_floats(part.flatten()) for part in getattr(column, "chunks", [column]))
-    if column.type != pa.float64():
-        return False
-    return bool((np.abs(column.to_numpy(zero_copy_only=False)) >= EXACT_IN_FLOAT).any())
+        return has_huge_floats(column.values)
+    return column.type == pa.float64() and bool((abs(numbers_of(column)) >= EXACT_IN_FLOAT).any())
 
 
 def converter(kind: pa.DataType, declared: bool) -> Any:
