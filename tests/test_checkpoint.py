@@ -145,6 +145,15 @@ def test_a_buffered_failure_comes_back_with_its_type_message_and_position():
     assert "at element 4" in error.__notes__[0]
 
 
+def test_a_buffered_error_of_our_own_keeps_its_type():
+    def damaged(x):
+        raise hr.DataLossError(f"cut: {x}")
+
+    dataset = hr.Dataset.range(2).map(damaged).shuffle(2, seed=0)
+    (error,) = results(resumed(dataset, state_after(dataset, 1)))
+    assert (type(error), str(error)[:5]) == (hr.DataLossError, "cut: ")
+
+
 def test_damaged_foreign_and_newer_checkpoints_are_refused(tmp_path):
     dataset = hr.Dataset.range(9)
     state = state_after(dataset, 3)

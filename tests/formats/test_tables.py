@@ -79,16 +79,13 @@ def test_peak_memory_is_flat_when_the_input_grows_tenfold(tmp_path, reader, writ
     assert peaks[1] < 1.5 * peaks[0]
 
 
-@pytest.mark.parametrize("reader", ["JsonLinesDataset", "ParquetDataset", "CsvDataset"])
-def test_a_small_table_loads_no_library_that_it_can_do_without(tmp_path, reader):
+def test_a_small_table_loads_no_library_that_it_can_do_without(tmp_path, write, reader):
     table = pa.table({"n": [1, None], "x": [0.5, None], "t": ["a", "b"], "b": [True, None]})
-    parquet.write_table(table, tmp_path / "ParquetDataset")
-    (tmp_path / "JsonLinesDataset").write_text("\n".join(map(json.dumps, table.to_pylist() * 20)))
-    (tmp_path / "CsvDataset").write_text("n,x,t,b\n1,0.5,a,true\n,,b,\n")
+    write(pa.concat_tables([table] * 20), tmp_path / "a")
     code = """
         import sys, headrace as hr
         print(next(iter(getattr(hr, sys.argv[1])(sys.argv[2]).batch(2)))["n"].tolist())
         print(*{"numba", "pandas", "pyarrow.compute"} & set(sys.modules))
     """
-    printed = run_python(code, reader, tmp_path / reader).splitlines()
-    assert printed == ["[1, None]", "numba" if reader == "CsvDataset" else ""]
+    printed = run_python(code, reader.__name__, tmp_path / "a").splitlines()
+    assert printed == ["[1, None]", "numba" if reader is CsvDataset else ""]

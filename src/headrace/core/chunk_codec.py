@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.core import chunks
+from headrace.core import chunks, errors
 from headrace.core.chunks import Chunk, Failure
 from headrace.core.errors import Error
 from headrace.core.structure import Layout
@@ -110,7 +110,9 @@ def _flawed(good: Chunk, failures: dict[int, Failure]) -> Chunk:
 
 
 def _failure(text: str, notes: list[str], from_reader: bool) -> Failure:
-    error = Error(text)
+    name, _, message = text.partition(": ")
+    kind = vars(errors).get(name)
+    error = kind(message) if isinstance(kind, type) and issubclass(kind, Error) else Error(text)
     vars(error)["saved_text"] = text
     for note in notes:
         error.add_note(note)

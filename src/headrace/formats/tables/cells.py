@@ -13,6 +13,8 @@ from headrace.formats.reader import Numbers
 from headrace.formats.tables import cell_kernels as kernels
 from headrace.formats.tables.base import integer_range
 from headrace.formats.tables.csv_values import Notation
+from headrace.formats.tables.number_kernels import EMPTY, FRACTION, LONG, NOTES, TEXT, WHOLE
+from headrace.formats.tables.search_kernels import QUOTE, padded
 
 _TEXTS = pa.string(), pa.binary()
 
@@ -45,7 +47,7 @@ class CellReader:
         self.types, self.notation = types, notation
         self.dtypes = list(map(dtype_of, types))
         self.columns = np.array(list(map(_how_to_read, types, places)), np.int64).reshape(-1, 4)
-        quote = kernels.QUOTE if quoted else -1
+        quote = QUOTE if quoted else -1
         self.options = quote, ord(notation.decimal), notation.suspect_lengths, int(strict)
 
 
@@ -56,8 +58,8 @@ class Cells:
         self._types, self._dtypes, self._notation = reader.types, reader.dtypes, reader.notation
         shape = len(reader.types), len(marks)
         results = states, values = np.empty(shape, np.uint8), np.empty(shape, np.int64)
-        seen, notes = np.zeros(len(values), np.int64), np.empty(kernels.NOTES, np.int64)
-        data = kernels.padded(data)
+        seen, notes = np.zeros(len(values), np.int64), np.empty(NOTES, np.int64)
+        data = padded(data)
         kernels.read_cells(data, marks, reader.columns, reader.options, notes, results, seen)
         self._data, self._states, self._values = data, states, values
         self._seen: list[int] = seen.tolist()
@@ -68,7 +70,7 @@ class Cells:
     def has_odd_numbers(self) -> bool:
         """Whether a column of numbers or truths has a cell that is not plainly one."""
         return any(
-            self._has(column, kernels.TEXT)
+            self._has(column, TEXT)
             for column, dtype in enumerate(self._dtypes)
             if dtype is not None
         )
@@ -88,12 +90,12 @@ class Cells:
     def samples(self, column: int) -> list[bytes]:
         """For a column that was read as floats: cells that decide its type as all would."""
         found = []
-        if self._has(column, kernels.TEXT):
-            spans = self._spans(column, self._rows(column, kernels.TEXT))
+        if self._has(column, TEXT):
+            spans = self._spans(column, self._rows(column, TEXT))
             found = list(dict.fromkeys(spans.rows()))
-        if self._has(column, kernels.WHOLE):
+        if self._has(column, WHOLE):
             found.append(b"0")
-        if self._has(column, kernels.FRACTION) or self._has(column, kernels.LONG):
+        if self._has(column, FRACTION) or self._has(column, LONG):
             found.append(self._notation.fraction)
         return found
 
@@ -109,13 +111,13 @@ class Cells:
                 values = values.astype(dtype)
         valid = None
         misfits: dict[int, bytes] = {}
-        if self._seen[column] >> kernels.LONG:
-            valid = self._states[column] != kernels.EMPTY
-            if self._has(column, kernels.LONG):
-                rows = self._rows(column, kernels.LONG)
+        if self._seen[column] >> LONG:
+            valid = self._states[column] != EMPTY
+            if self._has(column, LONG):
+                rows = self._rows(column, LONG)
                 values[rows] = self._long_floats(column, rows)
-            if self._has(column, kernels.TEXT):
-                rows = self._rows(column, kernels.TEXT)
+            if self._has(column, TEXT):
+                rows = self._rows(column, TEXT)
                 values[rows], valid[rows], misfits = self._spelled_out(column, rows, declared)
         if pa.types.is_null(kind):
             return pa.nulls(len(values)), misfits
@@ -148,7 +150,7 @@ class Cells:
         return values[codes], valid[codes], misfits
 
     def _texts(self, column: int) -> tuple[pa.Array, dict[int, bytes]]:
-        valid = self._states[column] != kernels.EMPTY
+        valid = self._states[column] != EMPTY
         cells = self._binary(column, slice(None))
 
         def only(kept: Any) -> pa.Array:

@@ -25,11 +25,11 @@ from headrace.formats.tables.base import (
     require_columns,
     type_name,
 )
-from headrace.formats.tables.cell_kernels import padded
 from headrace.formats.tables.cells import CellReader, Cells
 from headrace.formats.tables.csv_head import Dialect, Head, unnamed
 from headrace.formats.tables.csv_values import Notation
 from headrace.formats.tables.row_kernels import split_csv
+from headrace.formats.tables.search_kernels import padded
 
 _HEAD_BYTES = 128 * 1024
 _MOST_ROWS = 2**17

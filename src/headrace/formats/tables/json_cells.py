@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from headrace.core.chunks import Blobs
-from headrace.formats.tables.cell_kernels import padded
 from headrace.formats.tables.cells import CellReader, Cells
 from headrace.formats.tables.csv_values import Notation
 from headrace.formats.tables.row_kernels import split_json
+from headrace.formats.tables.search_kernels import padded
 
 _NOTATION = Notation((), (), ".", None)
 

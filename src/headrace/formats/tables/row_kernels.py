@@ -3,14 +3,13 @@
 import numpy as np
 
 from headrace.core.jit import inline, kernel
-from headrace.formats.tables.cell_kernels import (
+from headrace.formats.tables.cell_kernels import RAW, Marks
+from headrace.formats.tables.search_kernels import (
     QUOTE,
-    RAW,
     SPACE,
     WINDOW,
     Bytes,
     Ints,
-    Marks,
     bits,
     byte_at,
     holds,
