@@ -59,6 +59,7 @@ def _pipelines(folder: Path):
         pictures.map(_picture, 2, executor="process").batch(32).prefetch(),
         pictures.map(_picture, 4).random_map(lambda x, _, rng: x[::-1], seed=0).batch(32),
         hr.Dataset.range(100).interleave(hr.Dataset.range, 8, num_parallel_calls=4).batch(64),
+        hr.Dataset.from_generator(lambda: range(2000)).map(abs, 2).batch(64).prefetch(),
     ]
 
 

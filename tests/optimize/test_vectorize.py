@@ -15,7 +15,7 @@ from headrace.core.chunks import Array, Rows, from_batch
 from headrace.ops.calls import call
 from headrace.optimize.vectorize import Vectorizer, shortcut, vectorize
 
-from conformance import operator
+from conformance import operator, source
 from support import Spy, ints, plain, results, run_python
 
 NUMBERS = np.arange(6)
@@ -27,6 +27,7 @@ CALLS = []
 
 
 TestMap = operator(lambda ds: ds.map(lambda e: (e["x"] * 2 + e["id"], e["x"], e)))
+TestRunningAhead = source(lambda _: hr.Dataset.range(2000).map(lambda x: x * 2).take(40))
 TestFilter = operator(lambda ds: ds.filter(lambda e: e["id"] % 3 != 1))
 
 
@@ -253,19 +254,19 @@ def test_a_loop_over_single_elements_is_computed_ahead_only_where_nobody_can_tel
             assert ints(itertools.islice(numbers, 100)) == list(range(0, 200, 2))
             return numbers.profile().stages[-1].elements
 
-    factor, source = 2, hr.Dataset.range(5000)
-    doubled = source.map(lambda x: x * 2)
+    factor, numbers = 2, hr.Dataset.range(5000)
+    doubled = numbers.map(lambda x: x * 2)
     assert read_after_100(doubled) > 100
-    assert read_after_100(source.map(lambda x: x * factor)) == 100
+    assert read_after_100(numbers.map(lambda x: x * factor)) == 100
     assert read_after_100(doubled.apply(hr.set_stats_aggregator(hr.StatsAggregator()))) == 100
 
 
 @pytest.mark.parametrize("finish", [lambda ds: ds, lambda ds: ds.filter(bool)])
 def test_results_computed_ahead_stay_out_of_a_checkpoint(finish):
-    source = hr.Dataset.range(1, 5000)
-    first = iter(finish(source.map(lambda x: x * 2)))
+    numbers = hr.Dataset.range(1, 5000)
+    first = iter(finish(numbers.map(lambda x: x * 2)))
     results(first, 100)
-    second = iter(finish(source.map(lambda x: x * 3)))
+    second = iter(finish(numbers.map(lambda x: x * 3)))
     second.load_state_dict(first.state_dict())
     assert ints(second) == list(range(303, 15000, 3))
 
