@@ -73,3 +73,12 @@ def test_a_wrong_cardinality_ends_in_one_error(dataset, count, good, message):
 def test_a_bad_cardinality_is_refused(count):
     with pytest.raises(hr.InvalidArgumentError, match="`expected_cardinality`"):
         EVENS.assert_cardinality(count)
+
+
+@pytest.mark.parametrize("actual", [3, 5])
+def test_no_share_of_a_dataset_misses_that_its_size_is_wrong(actual):
+    declared = hr.Dataset.range(actual).filter(lambda _: True).assert_cardinality(4)
+    shares = [share(2, rank) for share in (declared.shard, declared.distribute) for rank in (0, 1)]
+    for share in *shares, declared.skip(4), declared.skip(9):
+        with pytest.raises(hr.FailedPreconditionError, match="should have 4 elements"):
+            list(share)

@@ -105,4 +105,5 @@ class _AssertCardinalityCursor(UnaryCursor[AssertCardinality]):
         expected = "be infinite" if count == INFINITE else f"have {count} elements"
         actual = f"only {found}" if found < count else "more"
         error = FailedPreconditionError(f"The dataset should {expected}, but has {actual}.")
-        return self.context.failure(error, found)
+        # It stands for elements that are missing or cut off, so no `skip` or `shard` drops it.
+        return self.context.failure(error, found, from_reader=True)

@@ -11,7 +11,7 @@ from headrace.core.lazy import cached_property
 from headrace.core.meter import REQUEST_ELEMENTS
 from headrace.core.node import INFINITE, Numbering, Size, Unary, frozen
 from headrace.core.stage import Context, Positions, Stage, State
-from headrace.ops.random_order import refuse_unseeded_order as refuse_unseeded_order
+from headrace.ops.random_order import refuse_unseeded_order
 from headrace.ops.reindex import RoutedCursor, strided
 
 
@@ -102,7 +102,7 @@ class _SkipCursor(_RunCursor[Skip]):
         self._placed = not node.random_access or not node.size
 
     def pull(self, count: int) -> Chunk:
-        if self.node.size == 0:
+        if self.node.count == INFINITE or (self.node.random_access and not self.node.size):
             return EMPTY
         if not self._placed:
             self.seek(0)
