@@ -58,7 +58,7 @@ class Output:
             INT64: np.empty(sizes[INT64], np.int64),
         }
         self.bounds = np.empty((len(table.variable_kinds), 2, rows), np.int64)
-        self._arguments = self._kernel_arguments()
+        self.arguments = self._kernel_arguments()
 
     def _kernel_arguments(self) -> tuple[Any, ...]:
         table, values = self._table, self.values
@@ -68,17 +68,13 @@ class Output:
             np.empty((len(table.rows), 3), np.int64),
         )
 
-    def run(self, data: Any, starts: Any, ends: Any, first_row: int) -> tuple[int, int]:
-        """Calls the kernel once. `data` is read-only."""
-        return self._kernels.parse(data, starts, ends, first_row, *self._arguments)
-
     def fill(self, blobs: Blobs) -> list[int]:
         """Parses all the records, and returns the rows that the kernel refused."""
         data = read_only(blobs.values)
         refused: list[int] = []
         row = 0
         while True:
-            row, reason = self.run(data, blobs.starts, blobs.ends, row)
+            row, reason = self._kernels.parse(data, blobs.starts, blobs.ends, row, *self.arguments)
             if reason == self._kernels.DONE:
                 self._blank(refused)
                 return refused
@@ -95,7 +91,7 @@ class Output:
                 self.values[kind] = np.empty((*old.shape[:-1], 2 * needed), old.dtype)
                 self.values[kind][..., :size] = old
                 self.used[kind] = size
-        self._arguments = self._kernel_arguments()
+        self.arguments = self._kernel_arguments()
 
     def _blank(self, rows: list[int]) -> None:
         """Empties the spans of rows that were left unfinished, so that nothing follows them."""

@@ -38,7 +38,7 @@ from headrace.formats.example.features import (
 from headrace.formats.example.lists import stored_lists
 from headrace.formats.example.output import MOST_GUESSED, Problems, objects_of, read_only, row_of
 from headrace.formats.example.parser import Kept, Parser, as_blobs, check_kind, parser_for, reviewed
-from headrace.formats.example.single import reads_singly
+from headrace.formats.example.single import BYTE, ROOM, reads_singly
 from headrace.formats.example.table import FeatureTable
 
 _START = np.zeros(1, np.int64)
@@ -50,46 +50,49 @@ _Parsed = dict[str, Any]
 class _Steps:
     """The feature lists of some records, as the kernel reads them. It explains the parts."""
 
-    def __init__(self, parser: "SequenceParser", blobs: Blobs, size: int) -> None:
-        """`size` is how many bytes the records have together."""
-        table, rows = parser.table, blobs.length
-        self.data = read_only(blobs.values)
-        self.spans = np.empty((rows, len(table.rows) + 1, 2), np.int64)
-        self.marks = np.empty((len(table.rows), rows + 1), np.int64)
-        refused = np.empty(rows, np.bool_)
-        room = min(size, MOST_GUESSED)
-        needed, steps = room, room // 2
-        for _ in range(2):  # If the guess is too small, the kernel tells what is needed.
-            room = needed
-            self.values: dict[int, NDArray[Any]] = {
-                BYTES: np.empty((2, room * (BYTES in parser.kinds)), np.int64),
-                FLOAT: np.empty(room * (FLOAT in parser.kinds), np.uint32),
-                INT64: np.empty(room * (INT64 in parser.kinds), np.int64),
-            }
-            self.splits = np.empty(steps + 1, np.int64)
-            needed, steps, any_refused = parser.kernel(
-                *(self.data, blobs.starts, blobs.ends, table.rows, table.slots, table.words),
-                *(parser.rules, *self.values.values(), self.splits, self.spans, self.marks),
-                refused,
-            )
-            if needed <= room and steps < len(self.splits):
-                break
-        self.values[FLOAT] = self.values[FLOAT].view(np.float32)
-        self.refused = np.flatnonzero(refused).tolist() if any_refused else []
+    def __init__(self, parser: "SequenceParser", rows: int, size: int) -> None:
+        """`size` is about how many bytes the `rows` records have together."""
+        self._parser, lists = parser, len(parser.table.rows)
+        self.spans = np.empty((rows, lists + 1, 2), np.int64)
+        self.marks = np.empty((lists, rows + 1), np.int64)
+        self.refused = np.empty(rows, np.bool_)
+        self._make_room(min(size, MOST_GUESSED), min(size, MOST_GUESSED) // 2)
+
+    def _make_room(self, values: int, steps: int) -> None:
+        parser, table, self._room = self._parser, self._parser.table, values
+        blobs = np.empty((2, values * (BYTES in parser.kinds)), np.int64)
+        floats = np.empty(values * (FLOAT in parser.kinds), np.float32)
+        int64s = np.empty(values * (INT64 in parser.kinds), np.int64)
+        self.values: dict[int, NDArray[Any]] = {BYTES: blobs, FLOAT: floats, INT64: int64s}
+        self.splits = np.empty(steps + 1, np.int64)
+        self._arguments = (
+            *(table.rows, table.slots, table.words, parser.rules),
+            *(blobs, floats.view(np.uint32), int64s),
+            *(self.splits, self.spans, self.marks, self.refused),
+        )
+
+    def read(self, data: NDArray[np.uint8], starts: Int64s, ends: Int64s) -> bool:
+        """`data` is read-only. Says whether the kernel took every record."""
+        self.data = data
+        values, steps, any_refused = self._parser.kernel(data, starts, ends, *self._arguments)
+        if values <= self._room and steps < len(self.splits):
+            return not any_refused
+        self._make_room(values, steps)
+        return self.read(data, starts, ends)
 
     def of_list(
         self, index: int, key: str, feature: Feature, problems: Problems
     ) -> tuple[NDArray[Any], Int64s]:
         """A list's values, and the places among all the values at which its steps start and end."""
-        marks, kind = self.marks[index], kind_of(feature.dtype)
-        splits = self.splits[marks.item(0) : marks.item(-1) + 1]
+        marks, kind = self.marks, self._parser.table.variable_kinds[index]
+        splits = self.splits[marks.item(index, 0) : marks.item(index, -1) + 1]
         first = splits.item(0)
         values = self.values[kind][..., first : splits.item(-1)]
         if kind != BYTES:
             return values, splits
 
         def row_at(at: int) -> Any:
-            return row_of(self.splits[marks], first + at)
+            return row_of(self.splits[marks[index]], first + at)
 
         spans = Blobs(self.data, values[0], values[1])
         return objects_of(spans, key, feature, row_at, problems), splits
@@ -110,6 +113,7 @@ class SequenceParser:
         self._features = features
         self._fixed = {k: f for k, f in features.items() if isinstance(f, FixedLenSequenceFeature)}
         self._reads_singly = all(map(reads_singly, features.values()))
+        self._idle_steps: list[_Steps] = []
         self.kernel: Any = parse
         self.table = FeatureTable(stored_lists(features))
         self.kinds = set(self.table.variable_kinds)
@@ -122,12 +126,13 @@ class SequenceParser:
         """Returns triples of context, feature lists and lengths, unless there are problems."""
         problems: Problems = {}
         blobs = as_blobs(records, problems)
-        steps = _Steps(self, blobs, blobs.nbytes())
-        if steps.refused:
-            mended = reviewed(blobs, steps.refused, "SequenceExample", self._check, problems)
+        steps = _Steps(self, blobs.length, blobs.nbytes())
+        if not steps.read(read_only(blobs.values), blobs.starts, blobs.ends):
+            refused = np.flatnonzero(steps.refused).tolist()
+            mended = reviewed(blobs, refused, "SequenceExample", self._check, problems)
             if problems or not mended:
                 return EMPTY, problems
-            steps = _Steps(self, mended, mended.nbytes())
+            steps.read(read_only(mended.values), mended.starts, mended.ends)
         contexts: Chunk = _struct({}, blobs.length)
         if context:
             contexts, faults = context.parse(Blobs(steps.data, *steps.spans[:, -1].T.copy()))
@@ -142,13 +147,18 @@ class SequenceParser:
         """One context and its feature lists, or None for a record or features that need `parse`."""
         if type(record) is not bytes or not self._reads_singly:
             return None
-        steps = _Steps(
-            self,
-            Blobs(np.frombuffer(record, np.uint8), _START, np.array([len(record)])),
-            len(record),
-        )
-        if steps.refused:
-            return None
+        try:
+            steps = self._idle_steps.pop()
+        except IndexError:
+            steps = _Steps(self, 1, ROOM)
+        try:
+            usual = steps.read(np.frombuffer(record, BYTE), _START, np.array([len(record)]))
+            return self._single(steps, record, context) if usual else None
+        finally:
+            if len(record) <= ROOM:  # Otherwise it would keep much memory.
+                self._idle_steps.append(steps)
+
+    def _single(self, steps: _Steps, record: bytes, context: Parser | None) -> Any:
         start, end = steps.spans[0, -1].tolist()
         example = context.parse_quickly(record[start:end]) if context else {}
         lists: _Parsed = {}

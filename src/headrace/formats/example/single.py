@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.core.chunks import Blobs
+from headrace.core.stacking import object_array
 from headrace.formats.example.features import (
     BYTES,
     Feature,
@@ -20,8 +21,13 @@ from headrace.formats.example.features import (
 from headrace.formats.example.output import Output
 from headrace.formats.example.table import FeatureTable
 
-_ROOM = 1 << 16
+ROOM = 1 << 16
 """About how many bytes of variable features fit. Beyond that, columns cost little in comparison."""
+
+BYTE = np.dtype(np.uint8)
+
+_FEW_BLOBS = 12
+"""Up to this many are sliced sooner than a kernel is called."""
 
 Getter = Callable[[], Any]
 
@@ -36,12 +42,13 @@ class SingleReader:
     """Reuses one row of output, with a getter for each feature. One thread at a time may use it."""
 
     def __init__(self, features: Mapping[str, Feature], table: FeatureTable, strict: bool) -> None:
-        from headrace.formats.example.kernels import DONE
+        from headrace.formats.example.kernels import DONE, parse
 
-        self._done = DONE
-        self._output = Output(table, strict, 1, _ROOM)
+        self._parse, self._done = parse, DONE
+        self._output = Output(table, strict, 1, ROOM)
         self._unused = self._output.used.copy() if table.variable_kinds else None
-        self._starts, self._ends = np.zeros((2, 1), np.int64)
+        starts, self._ends = np.zeros((2, 1), np.int64)
+        self._arguments = starts, self._ends, 0, *self._output.arguments
         self._record = b""
         self._getters = [
             (key, self._getter(feature, *table.places[key])) for key, feature in features.items()
@@ -52,12 +59,13 @@ class SingleReader:
         if self._unused is not None:
             self._output.used[:] = self._unused
         self._ends[0] = len(record)
-        data = np.frombuffer(record, np.uint8)
-        if self._output.run(data, self._starts, self._ends, 0)[1] != self._done:
+        if self._parse(np.frombuffer(record, BYTE), *self._arguments)[1] != self._done:
             return None
-        self._record = record
+        self._record, example = record, {}
         try:
-            return {key: get() for key, get in self._getters}
+            for key, get in self._getters:
+                example[key] = get()
+            return example
         except ValueError:  # Text is not UTF-8, or steps are not whole.
             return None
         finally:
@@ -78,7 +86,7 @@ class SingleReader:
         def variable() -> NDArray[Any]:
             start, end = bounds.tolist()
             if kind == BYTES:
-                return self._blobs(feature, values[0, start:end], values[1, start:end])
+                return self._blobs(feature, values[:, start:end])
             return values[start:end].copy()
 
         if isinstance(feature, FixedLenSequenceFeature) and feature.shape:
@@ -94,8 +102,11 @@ class SingleReader:
     def _fixed_blobs(self, feature: Any, spans: NDArray[np.int64]) -> Any:
         if spans.size and spans.item(0) < 0:
             return feature.default_value.copy()
-        return self._blobs(feature, spans[0], spans[1]).reshape(feature.shape)
+        return self._blobs(feature, spans).reshape(feature.shape)
 
-    def _blobs(self, feature: Feature, starts: Any, ends: Any) -> NDArray[Any]:
-        data = np.frombuffer(self._record, np.uint8)
-        return Blobs(data, starts, ends).objects(text=feature.dtype is str)
+    def _blobs(self, feature: Feature, spans: NDArray[np.int64]) -> NDArray[Any]:
+        record, text = self._record, feature.dtype is str
+        if spans.shape[1] > _FEW_BLOBS:
+            return Blobs(np.frombuffer(record, BYTE), spans[0], spans[1]).objects(text)
+        blobs = [record[start:end] for start, end in spans.T.tolist()]
+        return object_array(list(map(bytes.decode, blobs)) if text else blobs)
