@@ -64,9 +64,19 @@ class Refilling:
         self.record["x"] = np.full(2, x)
         return self.record
 
+    def __len__(self):
+        return 40
+
+    __getitem__ = array
+
     def column(self, xs):
         self.buffer[: len(xs)] = xs
         return self.buffer[: len(xs), None]
+
+
+class RefillingInBulk(Refilling):
+    def __getitems__(self, indices):
+        return list(self.column(indices))
 
 
 @pytest.mark.parametrize("finish", [lambda ds: ds, lambda ds: ds.shuffle(1).prefetch(30)])
@@ -79,6 +89,9 @@ class Refilling:
         lambda ds: ds.map(Refilling(9).view),
         lambda ds: ds.random_map(lambda x, _, refill=Refilling(2).same_dict: refill(x), seed=0),  # noqa: B008
         lambda ds: ds.map(Refilling(40).column, vectorized=True),
+        lambda _: hr.Dataset.from_indexable(Refilling(2)),
+        lambda _: hr.Dataset.from_indexable(Refilling(10**5), 1, executor="process"),
+        lambda _: hr.Dataset.from_indexable(RefillingInBulk(40)),
         lambda ds: ds.batch(1, collate_fn=Refilling(2).array),
     ],
 )

@@ -83,7 +83,11 @@ class _IndexableCursor(ElementwiseCursor[Indexable]):
         if items.slices:
             return items.slices(source, indices)
         if many := items.many:
-            return call_on_runs(context, lambda c: many(source, c.stack()), chunk, indices.item)
+
+            def on_run(run: Chunk) -> Chunk:
+                return many(source, run.stack().tolist(), context.meter.habits)
+
+            return call_on_runs(context, on_run, chunk, indices.item)
         look_up = partial(getitem, source)
         return call_each(context, look_up, chunk, indices.item, indices.tolist())
 

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from headrace.core.chunks import Array, Chunk, Ownership, Rows, Struct
 from headrace.core.chunks.tensors import Tensors, array_of_tensor
 from headrace.core.errors import FailedPreconditionError, InvalidArgumentError
-from headrace.core.habits import is_lazy
+from headrace.core.habits import Habits
 from headrace.core.ownership import is_instance_of
 from headrace.core.structure import Layout, describe
 
 Take = Callable[[Any, NDArray[np.int64]], Chunk]
+Call = Callable[[Any, list[int], Habits], Chunk]
 
 _NOT_BY_POSITION = [("pandas", "DataFrame"), ("pandas", "Series")]
 _NOT_BY_POSITION += [("pyarrow", "Table"), ("pyarrow", "RecordBatch")]
@@ -117,27 +118,27 @@ def _tensor_rows(source: Any, indices: NDArray[np.int64]) -> Chunk:
     return Struct(Layout(tuple, tuple(range(len(columns)))), columns, len(indices))
 
 
-def _bulk_caller(source: Any) -> Take | None:
+def _bulk_caller(source: Any) -> Call | None:
     if not hasattr(type(source), "__getitems__"):
         return None
     return _columns if _inherits(source, "__getitems__", "datasets", "Dataset") else _listed
 
 
-def _listed(source: Any, indices: NDArray[np.int64]) -> Chunk:
-    items = source.__getitems__(indices.tolist())
+def _listed(source: Any, indices: list[int], habits: Habits) -> Chunk:
+    items = habits.guarded(source.__getitems__)(indices)
     if not isinstance(items, list | tuple | np.ndarray) or len(items) != len(indices):
         raise InvalidArgumentError(
             f"`__getitems__` must return a list with one item for each of its "
             f"{len(indices)} indices, not {items!r:.80}."
         )
-    return _returned(list(items))
+    return Rows(list(items), Ownership.RETURNED)
 
 
-def _columns(source: Any, indices: NDArray[np.int64]) -> Chunk:
+def _columns(source: Any, indices: list[int], habits: Habits) -> Chunk:
     """A Hugging Face dataset makes columns, which its `__getitems__` would only take apart."""
-    picked = indices.tolist()
-    in_order = picked == list(range(picked[0], picked[-1] + 1)[: len(picked) + 1])
-    batch = source[slice(picked[0], picked[-1] + 1) if in_order else picked]
+    run = slice(indices[0], indices[0] + len(indices))
+    in_order = indices == list(range(run.start, run.stop))
+    batch = habits.guarded(source.__getitem__)(run if in_order else indices)
     columns = batch.to_pydict() if is_instance_of(batch, "pyarrow", "Table") else dict(batch)
     children: list[Chunk] = []
     for key, column in columns.items():
@@ -149,11 +150,5 @@ def _columns(source: Any, indices: NDArray[np.int64]) -> Chunk:
             children.append(Tensors(Array(array, borrowed=True)))
         else:
             values = column if type(column) is list else map(column.__getitem__, range(len(column)))
-            children.append(_returned(list(values)))
+            children.append(Rows(list(values), Ownership.RETURNED))
     return Struct(Layout(dict, tuple(columns)), children, len(indices))
-
-
-def _returned(values: list[Any]) -> Chunk:
-    """Reads what they have only opened, so that a damaged file is a failure of this call."""
-    rows = Rows(values, Ownership.RETURNED)
-    return rows.settled() if is_lazy(values[0]) else rows

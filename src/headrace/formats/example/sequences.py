@@ -33,7 +33,6 @@ from headrace.formats.example.features import (
     FixedLenFeature,
     FixedLenSequenceFeature,
     SparseFeature,
-    kind_of,
 )
 from headrace.formats.example.lists import stored_lists
 from headrace.formats.example.output import MOST_GUESSED, Problems, objects_of, read_only, row_of

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace.core.chunks import Blobs
-from headrace.core.stacking import object_array
 from headrace.formats.example.features import (
     BYTES,
     Feature,
@@ -46,9 +45,12 @@ class SingleReader:
 
         self._parse, self._done = parse, DONE
         self._output = Output(table, strict, 1, ROOM)
-        self._unused = self._output.used.copy() if table.variable_kinds else None
-        starts, self._ends = np.zeros((2, 1), np.int64)
-        self._arguments = starts, self._ends, 0, *self._output.arguments
+        starts, ends = np.zeros((2, 1), np.int64)
+        self._arguments: tuple[Any, ...] = starts, ends, 0, *self._output.arguments
+        # Memory views read and write single numbers several times faster than arrays.
+        self._ends, self._used = ends.data, self._output.used.data
+        self._unused = self._output.used.copy().data
+        self._blob_starts, self._blob_ends = (row.data for row in self._output.values[BYTES])
         self._record = b""
         self._getters = [
             (key, self._getter(feature, *table.places[key])) for key, feature in features.items()
@@ -56,9 +58,7 @@ class SingleReader:
 
     def read(self, record: bytes) -> dict[str, Any] | None:
         """Gives None for a record that is invalid, unusual or very long."""
-        if self._unused is not None:
-            self._output.used[:] = self._unused
-        self._ends[0] = len(record)
+        self._used[:], self._ends[0] = self._unused, len(record)
         if self._parse(np.frombuffer(record, BYTE), *self._arguments)[1] != self._done:
             return None
         self._record, example = record, {}
@@ -75,38 +75,42 @@ class SingleReader:
         values = self._output.values[kind]
         if isinstance(feature, FixedLenFeature):
             if kind == BYTES and not feature.shape:
-                return partial(self._blob, feature, values[:, offset])
+                return partial(self._blob, feature, offset)
             if kind == BYTES:
-                return partial(self._fixed_blobs, feature, values[:, offset : offset + width])
+                return partial(self._fixed_blobs, feature, offset, offset + width)
             if feature.shape:
                 return values[offset : offset + width].reshape(feature.shape).copy
             return partial(getitem, values, offset)
-        bounds = self._output.bounds[offset, :, 0]
+        bounds = self._output.bounds[offset, :, 0].data
 
         def variable() -> NDArray[Any]:
-            start, end = bounds.tolist()
+            start, end = bounds[0], bounds[1]
             if kind == BYTES:
-                return self._blobs(feature, values[:, start:end])
+                return self._blobs(feature, start, end)
             return values[start:end].copy()
 
         if isinstance(feature, FixedLenSequenceFeature) and feature.shape:
             return lambda: variable().reshape(-1, *feature.shape)
         return variable
 
-    def _blob(self, feature: Any, span: NDArray[np.int64]) -> Any:
-        start, end = span.tolist()
-        if start < 0:
+    def _blob(self, feature: Any, at: int) -> Any:
+        if (start := self._blob_starts[at]) < 0:
             return feature.default_value[()]
-        return self._record[start:end].decode() if feature.dtype is str else self._record[start:end]
+        blob = self._record[start : self._blob_ends[at]]
+        return blob.decode() if feature.dtype is str else blob
 
-    def _fixed_blobs(self, feature: Any, spans: NDArray[np.int64]) -> Any:
-        if spans.size and spans.item(0) < 0:
+    def _fixed_blobs(self, feature: Any, first: int, stop: int) -> Any:
+        if first < stop and self._blob_starts[first] < 0:
             return feature.default_value.copy()
-        return self._blobs(feature, spans).reshape(feature.shape)
+        return self._blobs(feature, first, stop).reshape(feature.shape)
 
-    def _blobs(self, feature: Feature, spans: NDArray[np.int64]) -> NDArray[Any]:
+    def _blobs(self, feature: Feature, first: int, stop: int) -> NDArray[Any]:
         record, text = self._record, feature.dtype is str
-        if spans.shape[1] > _FEW_BLOBS:
+        if stop - first > _FEW_BLOBS:
+            spans = self._output.values[BYTES][:, first:stop]
             return Blobs(np.frombuffer(record, BYTE), spans[0], spans[1]).objects(text)
-        blobs = [record[start:end] for start, end in spans.T.tolist()]
-        return object_array(list(map(bytes.decode, blobs)) if text else blobs)
+        blobs = np.empty(stop - first, object)
+        for at in range(first, stop):
+            blob = record[self._blob_starts[at] : self._blob_ends[at]]
+            blobs[at - first] = blob.decode() if text else blob
+        return blobs
