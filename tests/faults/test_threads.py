@@ -21,6 +21,7 @@ PLANS = {
     "interleave": "hr.Dataset.range(N // 10).interleave("
     "lambda i: hr.Dataset.range(10 * i, 10 * i + 10).map(f, 2), 3, num_parallel_calls=3)",
     "generator": "hr.Dataset.from_generator(lambda: map(f, range(N))).prefetch(2)",
+    "seated generator": "hr.Dataset.from_generator(lambda: map(f, range(N))).map(abs, 2)",
     "gathered": "hr.Dataset.range(N).map(f, 3)[:].prefetch(2)",
     "long": "reduce(lambda ds, _: ds.skip(0), range(120), hr.Dataset.range(N).map(f))",
 }

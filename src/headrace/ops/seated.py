@@ -44,7 +44,7 @@ class _SeatedCursor(Cursor[Any]):
 
     def close(self, deadline: float) -> None:
         try:
-            if self._seat.is_current():
+            if self._seat.is_current() or not self._seat.is_taken():
                 self._cursor.close(deadline)
             elif (task := self._seat.start(partial(self._cursor.close, deadline))).wait(deadline):
                 task.result()

@@ -160,6 +160,9 @@ class Seat(Crew):
             self._keepers.discard(id(keeper))
             self.notify()
 
+    def is_taken(self) -> bool:
+        return bool(self._running)
+
     def is_current(self) -> bool:
         return self._thread == threading.get_ident()
 
