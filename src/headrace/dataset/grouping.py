@@ -14,11 +14,11 @@ from headrace.core.padding import Padding, checked_shapes, checked_values
 from headrace.core.spec import as_dtype
 from headrace.dataset.base import DatasetBase, wrap
 from headrace.dataset.elements import executor_options, parallel_options
+from headrace.ops.batch import Batch
 from headrace.ops.bucket import BucketByLength
 from headrace.ops.collate import Collate, ListBatch
 from headrace.ops.pack import Pack
 from headrace.ops.pack_features import Features
-from headrace.ops.ragged_keys import batch_of
 from headrace.ops.sliding import SlidingBatch
 from headrace.ops.unbatch import Rebatch, Unbatch
 from headrace.ops.uneven import PaddedBatch, RaggedBatch, SparseBatch, check_padding
@@ -72,7 +72,7 @@ class GroupingMethods(DatasetBase):
         if collate_fn is None:
             if executor != "thread":
                 raise InvalidArgumentError("`executor` has nothing to run without a `collate_fn`.")
-            return wrap(batch_of(self._plan, *batching, name))
+            return wrap(Batch(self._plan, *batching, name=name))
         function = arguments.function("collate_fn", collate_fn)
         lists = ListBatch(self._plan, *batching, name=name)
         return wrap(Collate(lists, *options, function, name=name, **where))
