@@ -89,9 +89,8 @@ def next_search(search: Search, trial: Trial, limits: Limits) -> Search:
     search = search._replace(best=trial, cpu_share=cpu_share)
     if search.rest or trial.workers == ceiling or trial.starved_share < _STARVED_SHARE:
         return search._replace(settled=search.settled or trial, rest=max(search.rest - 1, 0))
-    waits = cpu_share < _WAITING_CPU_SHARE
-    more = max(4 * trial.workers, 8) if waits else max(2 * trial.workers, 2)
-    return search._replace(workers=min(more, ceiling))
+    growth = 8 if cpu_share < _WAITING_CPU_SHARE else 2
+    return search._replace(workers=min(growth * max(trial.workers, 1), ceiling))
 
 
 def _gained(trial: Trial, best: Trial) -> bool:
@@ -111,6 +110,8 @@ def _ceiling(trial: Trial, cpu_share: float, limits: Limits) -> int:
     if trial.cpu_per_element < CHEAP_SECONDS * cpu_share:
         useful = 0
     elif cpu_share < _COMPUTING_CPU_SHARE:
+        if cpu_share < _WAITING_CPU_SHARE:  # Alone, it woke on a cold core, and took more CPU.
+            cpu_share = min(cpu_share, trial.cpu_seconds / trial.work_seconds)
         useful = math.ceil(limits.cores / max(cpu_share, 1e-3))  # Enough to keep the cores busy.
     else:
         useful = limits.cores
