@@ -229,3 +229,11 @@ def test_a_shuffle_after_parsing_restores_with_other_parallelism(saver, restorer
     next(first)
     second.load_state_dict(first.state_dict())
     assert outcomes(second) == outcomes(first)
+
+
+def test_after_a_function_a_list_is_batched_as_any_array(tmp_path):
+    examples = _records(tmp_path).parse_example({"ids": FEATURES["ids"]})
+    padded = examples.map(lambda x: {"ids": np.pad(x["ids"], (0, 3 - len(x["ids"])))})
+    assert next(iter(padded.batch(3)))["ids"].tolist() == [[0, 0, 0], [0, 0, 0], [0, 1, 0]]
+    with pytest.raises(hr.InvalidArgumentError, match=r"element\['ids'\].*`ragged_batch`"):
+        next(iter(examples.map(lambda x: x).batch(3)))

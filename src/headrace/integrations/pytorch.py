@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
+from weakref import WeakSet
 
 from headrace.core import arguments
 from headrace.core.errors import FailedPreconditionError, InvalidArgumentError
@@ -24,6 +25,18 @@ _IN_WORKERS = (
     "A loader that runs in a DataLoader's workers cannot be saved or restored from outside them. "
     'Use it without the DataLoader, and give the slow stages `executor="process"`.'
 )
+
+
+_loaders: WeakSet[TorchLoader] = WeakSet()
+
+
+def _share_before_fork() -> None:
+    for loader in list(_loaders):
+        loader._shared.share_memory_()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_share_before_fork)
 
 
 def _torch() -> Any:
@@ -75,7 +88,8 @@ class TorchLoader:
         self._length = length
         self._next_epoch = 0
         self._run = _Run()
-        self._shared = torch.tensor([0, 0, -1, -1]).share_memory_()
+        self._shared = torch.tensor([0, 0, -1, -1])  # Torch shares it when it is sent to a worker.
+        _loaders.add(self)
         self._calls = 0  # Of `set_epoch`, as far as this copy has heard.
 
     def __len__(self) -> int:
@@ -131,6 +145,10 @@ class TorchLoader:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_run": replace(self._run, iterator=None, unused=[])}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        _loaders.add(self)
 
     def _upcoming_epoch(self) -> int:
         is_in_doubt(self._plan)  # Takes back a pass that was only a look.

@@ -21,7 +21,7 @@ from headrace.core.lazy import cached_property
 from headrace.core.node import Observe, frozen
 from headrace.core.spec import Spec
 from headrace.core.stage import Context, Positions
-from headrace.formats.example.features import Feature, RaggedFeature, VarLenFeature
+from headrace.formats.example.features import Feature
 from headrace.formats.example.inference import file_records, infer
 from headrace.formats.example.parser import Parser, parse_error, parser_for
 from headrace.formats.tfrecord.reading import TFRecordFormat
@@ -50,16 +50,6 @@ class ParseExample(Elementwise):
     def wide(self) -> bool:
         """Whether making the columns costs more than parsing a request of the usual size."""
         return len(self.features or ()) >= _MANY_FEATURES
-
-    @property
-    def ragged_keys(self) -> list[str]:
-        """Those of the features that are one list for each example, and a `Ragged` in a batch."""
-        features = self.parser.features if self.features is None else self.features
-        return [
-            key
-            for key, feature in features.items()
-            if isinstance(feature, VarLenFeature | RaggedFeature) and len(feature.spec.shape) == 1
-        ]
 
     @property
     def _source_files(self) -> list[str]:
