@@ -28,6 +28,7 @@ Route = Callable[[Any], Any]
 """Gives, for an array of positions in a stage's output or for one int, those in its input."""
 
 _NO_POSITIONS = counters(0, 0)
+_ROUTED_SINGLY = 128  # Until then, routing ahead would cost more than it saves.
 _ROUTED_AHEAD = 1024
 _GATHER_SECONDS = 0.01
 
@@ -57,6 +58,7 @@ class RoutedCursor(IndexedCursor[Any]):
         self._routed_from = 0
         self._parallel_input: bool | None = None
         self._sources = 0
+        self.steps = not (source.node.inputs or source.node.files)  # For others, `pull` finds out.
 
     def pull(self, count: int) -> Chunk:
         if self._parallel_input is None:
@@ -74,6 +76,8 @@ class RoutedCursor(IndexedCursor[Any]):
         if (position := self.position) >= self.node.size:
             return END
         self.position += 1
+        if self.context.meter.elements < _ROUTED_SINGLY:
+            return self.get(position)
         return self.input.get(self._routed_between(position, position + 1).item())
 
     def gather(self, positions: Positions) -> Chunk:
