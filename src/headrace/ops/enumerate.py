@@ -4,15 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.chunks import Array, Chunk, Marker, Struct
-from headrace.core.cursor import UnaryCursor
+from headrace.core.chunks import Array, Chunk, Struct
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.node import Observe, OneToOne, frozen
-from headrace.core.seeds import counters
 from headrace.core.spec import Spec
 from headrace.core.stage import Context, Positions
 from headrace.core.structure import Layout
-from headrace.ops.calls import call_each
+from headrace.ops.positional import PositionalCursor
 
 _PAIR = Layout(tuple, (0, 1))
 
@@ -38,45 +36,13 @@ class Enumerate(OneToOne):
         return _EnumerateCursor(self, context)
 
 
-class _EnumerateCursor(UnaryCursor[Enumerate]):
-    steps = True
+class _EnumerateCursor(PositionalCursor[Enumerate]):
+    def changed_together(self, good: Chunk, positions: Positions) -> Chunk | None:
+        if self.node.start + int(positions.max()) >= 2**63:
+            return None
+        return pairs(Array((positions + np.uint64(self.node.start % 2**64)).view(np.int64)), good)
 
-    def pull(self, count: int) -> Chunk:
-        start = self.input.position
-        chunk = self.input.pull(count)
-        return self._numbered(chunk, counters(start, chunk.length))
-
-    def step(self) -> Any:
-        return self._paired(self.input.position, self.input.next())
-
-    def get(self, position: int) -> Any:
-        return self._paired(position, self.input.get(position))
-
-    def _paired(self, position: int, element: Any) -> Any:
-        if isinstance(element, Marker):
-            return element
-        try:
-            return self._pair(position, element)
-        except InvalidArgumentError as error:
-            return self.context.failure(error, position)
-
-    def gather(self, positions: Positions) -> Chunk:
-        return self._numbered(self.input.gather(positions), positions)
-
-    def rewind(self, count: int) -> bool:
-        return self.input.rewind(count)
-
-    def _numbered(self, chunk: Chunk, positions: Positions) -> Chunk:
-        if not chunk.good.length:
-            return chunk
-        good = np.delete(positions, list(chunk.failures)) if chunk.failures else positions
-        if self.node.start + int(good.max()) >= 2**63:
-            each = zip(good.tolist(), chunk.good.iter_rows(), strict=True)
-            return chunk.refill(call_each(self.context, self._pair, chunk, positions.item, each))
-        numbers = (good + np.uint64(self.node.start % 2**64)).view(np.int64)
-        return chunk.refill(pairs(Array(numbers), chunk.good))
-
-    def _pair(self, position: int, element: Any) -> tuple[np.int64, Any]:
+    def changed(self, element: Any, position: int) -> tuple[np.int64, Any]:
         number = self.node.start + position
         if number >= 2**63:
             raise InvalidArgumentError(f"`enumerate` counts in int64, which cannot hold {number}.")

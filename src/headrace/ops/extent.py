@@ -1,12 +1,12 @@
 """`take`, `skip` and `shard`: keep some of the input's elements, by their position."""
 
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from headrace.core.chunks import EMPTY, END, Chunk
-from headrace.core.cursor import Cursor, UnaryCursor
+from headrace.core.cursor import Cursor, PassingCursor
 from headrace.core.lazy import cached_property
 from headrace.core.meter import REQUEST_ELEMENTS
 from headrace.core.node import INFINITE, Numbering, Size, Unary, frozen
@@ -20,9 +20,6 @@ class Extent(Unary):
     @cached_property
     def random_access(self) -> bool:
         return self.input.random_access
-
-
-_E = TypeVar("_E", bound=Extent)
 
 
 @frozen
@@ -45,25 +42,13 @@ class Take(Extent):
         return _TakeCursor(self, context)
 
 
-class _RunCursor(UnaryCursor[_E]):
-    """Passes on a run of consecutive elements."""
-
-    def last_origin(self, record: bytes | None) -> str | None:
-        return self.input.last_origin(record)
-
-
-class _TakeCursor(_RunCursor[Take]):
-    steps = True
-
+class _TakeCursor(PassingCursor[Take]):
     def pull(self, count: int) -> Chunk:
         count = int(min(count, self.node.count - self.input.position))
         return self.input.pull(count) if count > 0 else EMPTY
 
     def step(self) -> Any:
         return self.input.next() if self.input.position < self.node.count else END
-
-    def get(self, position: int) -> Any:
-        return self.input.get(position)
 
     def rewind(self, count: int) -> bool:
         return self.input.rewind(count)
@@ -96,7 +81,9 @@ class Skip(Extent):
         return _SkipCursor(self, context)
 
 
-class _SkipCursor(_RunCursor[Skip]):
+class _SkipCursor(PassingCursor[Skip]):
+    steps = False
+
     def __init__(self, node: Skip, context: Context) -> None:
         super().__init__(node, context)
         self._placed = not node.random_access or not node.size
@@ -117,9 +104,6 @@ class _SkipCursor(_RunCursor[Skip]):
             position = strided(self.node.input, 0, 1, self.input.position)
             count = min(count, max(2**64 - position, 1))
         return self.input.pull(count)
-
-    def step(self) -> Any:
-        return self.input.next()
 
     def get(self, position: int) -> Any:
         return self.input.get(strided(self.node.input, int(self.node.count), 1, position))

@@ -5,16 +5,15 @@ from typing import Any
 import numpy as np
 
 from headrace.core.chunks import Array, Chunk
-from headrace.core.cursor import IndexedCursor, UnaryCursor
+from headrace.core.cursor import IndexedCursor
 from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Observe, SameSize, Size, frozen
-from headrace.core.seeds import counters
 from headrace.core.spec import Spec
 from headrace.core.stage import Context, Positions
 from headrace.ops import draws
-from headrace.ops.calls import call_each
 from headrace.ops.choose import Choose, ChooseCursor
 from headrace.ops.merging import merged
+from headrace.ops.positional import PositionalCursor
 from headrace.ops.random_order import RandomOrder
 from headrace.ops.schedule import Schedule
 from headrace.ops.sources import Source
@@ -128,18 +127,11 @@ class WeightedChoices(RandomOrder, SameSize):
         return _WeightedChoicesCursor(self, context)
 
 
-class _WeightedChoicesCursor(UnaryCursor[WeightedChoices]):
+class _WeightedChoicesCursor(PositionalCursor[WeightedChoices]):
     def __init__(self, node: WeightedChoices, context: Context) -> None:
         super().__init__(node, context)
         self._key = node.key(context.scope)
 
-    def pull(self, count: int) -> Chunk:
-        start = self.input.position
-        chunk = self.input.pull(count)
-        positions = np.delete(counters(start, chunk.length), list(chunk.failures))
-        pairs = zip(chunk.good.iter_rows(), draws.fractions(self._key, positions), strict=True)
-        return chunk.refill(call_each(self.context, self._choose, chunk, start.__add__, pairs))
-
-    def _choose(self, weights: Any, uniform: float) -> Any:
-        checked = draws.checked_weights("weights", weights, self.node.count)
-        return draws.weighted(draws.running_totals(checked), uniform)
+    def changed(self, element: Any, position: int) -> Any:
+        checked = draws.checked_weights("weights", element, self.node.count)
+        return draws.weighted(draws.running_totals(checked), draws.fractions(self._key, position))

@@ -5,19 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.chunks import (
-    EMPTY,
-    END,
-    Array,
-    Chunk,
-    Marker,
-    Rows,
-    Sequences,
-    Struct,
-    concat,
-    failed,
-)
-from headrace.core.cursor import UnaryCursor
+from headrace.core.chunks import END, Array, Chunk, Rows, Sequences, Struct, concat, failed
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Observe, Unary, frozen
@@ -26,8 +14,8 @@ from headrace.core.spec import Spec
 from headrace.core.stage import Context, Positions
 from headrace.core.structure import Layout, describe
 from headrace.ops import single
-from headrace.ops.calls import Locate, call_each
 from headrace.ops.masks import with_mask, with_mask_column
+from headrace.ops.positional import PositionalCursor
 
 
 @frozen
@@ -94,56 +82,46 @@ def _zeros(specs: Any) -> Chunk:
     return Rows(array.tolist()) if array.ndim == 1 and array.dtype.hasobject else Array(array)
 
 
-class _PadCursor(UnaryCursor[PadToCardinality]):
+class _PadCursor(PositionalCursor[PadToCardinality]):
     saved = ("input", "_padded")
-    steps = True
     _padded = 0
 
+    def changed(self, element: Any, position: int) -> Any:
+        return self.node.marked(element, np.True_)
+
+    def changed_together(self, good: Chunk, positions: Positions) -> Chunk | None:
+        return with_mask_column(good, self.node.mask_key, np.ones(good.length, bool))
+
     def pull(self, count: int) -> Chunk:
-        locate = self.input.position.__add__
-        chunk = self.input.pull(count)
-        if chunk.length:
-            return self._real(chunk, locate)
+        chunk = super().pull(count)
         start = self.input.position + self._padded
-        count = min(count, self.node.count - start)
-        if count <= 0:
-            return EMPTY
+        if chunk.length or (count := min(count, self.node.count - start)) <= 0:
+            return chunk
         self._padded += count
         return self._padding(count, start)
 
     def step(self) -> Any:
-        element = self.input.next()
-        if element is END:
-            return next(iter(self.pull(1).rows()), END)
-        if isinstance(element, Marker):
-            return element
-        try:
-            return self._mark(element)
-        except InvalidArgumentError as error:
-            return self.context.failure(error, self.input.position - 1)
+        element = super().step()
+        return next(iter(self.pull(1).rows()), END) if element is END else element
+
+    def get(self, position: int) -> Any:
+        real = position < (self.node.input.size or 0)
+        return super().get(position) if real else self._padding(1, position).rows()[0]
 
     def gather(self, positions: Positions) -> Chunk:
         is_padding = positions >= np.uint64(self.node.input.size or 0)
-        real, beyond = positions[~is_padding], positions[is_padding]
-        chunk = self._real(self.input.gather(real), real.item) if len(real) else EMPTY
+        chunk, beyond = super().gather(positions[~is_padding]), positions[is_padding]
         if not len(beyond):
             return chunk
         chunk = concat([chunk, self._padding(len(beyond), beyond.item(0))])
         return chunk.take(is_padding.argsort(kind="stable").argsort())
 
+    def rewind(self, count: int) -> bool:
+        return not self._padded and super().rewind(count)
+
     def seek(self, position: int) -> None:
         self.input.seek(int(min(position, self.node.input.size or 0)))
         self._padded = position - self.input.position
-
-    def _mark(self, element: Any) -> Any:
-        return self.node.marked(element, np.True_)
-
-    def _real(self, chunk: Chunk, locate: Locate) -> Chunk:
-        good = chunk.good
-        if dicts := with_mask_column(good, self.node.mask_key, np.ones(good.length, bool)):
-            return chunk.refill(dicts)
-        unspread = zip(good.iter_rows())
-        return chunk.refill(call_each(self.context, self._mark, chunk, locate, unspread))
 
     def _padding(self, count: int, position: int) -> Chunk:
         try:

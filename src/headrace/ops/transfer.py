@@ -10,13 +10,13 @@ import numpy as np
 
 from headrace.core.chunks import Chunk, Rows
 from headrace.core.codec import Encoder, Saveable
-from headrace.core.cursor import Cursor, UnaryCursor
+from headrace.core.cursor import Cursor
 from headrace.core.node import Observe, OneToOne, frozen
 from headrace.core.sizing import nbytes
 from headrace.core.spec import Spec
 from headrace.core.stage import Context, Positions
 from headrace.core.structure import map_leaves
-from headrace.ops.calls import Locate, call_each
+from headrace.ops.positional import PositionalCursor
 from headrace.ops.prefetch import Prefetch, PrefetchCursor
 
 
@@ -71,19 +71,9 @@ class _Transfer(OneToOne):
         return _TransferCursor(self, context)
 
 
-class _TransferCursor(UnaryCursor[_Transfer]):
-    def pull(self, count: int) -> Chunk:
-        start = self.input.position
-        return self._sent(self.input.pull(count), lambda index: start + index)
-
-    def gather(self, positions: Positions) -> Chunk:
-        return self._sent(self.input.gather(positions), lambda index: int(positions[index]))
-
-    def _sent(self, chunk: Chunk, locate: Locate) -> Chunk:
-        def send(element: Any) -> _Sent:
-            return _Sent(element, self.node.device.send(element))
-
-        return chunk.refill(call_each(self.context, send, chunk, locate, zip(chunk.good.rows())))
+class _TransferCursor(PositionalCursor[_Transfer]):
+    def changed(self, element: Any, position: int) -> _Sent:
+        return _Sent(element, self.node.device.send(element))
 
 
 @frozen
