@@ -131,6 +131,17 @@ def test_a_checkpoint_in_a_run_is_small_and_tied_to_its_file(tmp_path):
         iter(hr.TextLineDataset(names)).load_state_dict(state)
 
 
+@pytest.mark.parametrize("size", [100_000, small.SMALL_BYTES, small.SMALL_BYTES + 1])
+def test_files_around_the_limit_resume(tmp_path, size):
+    for name in "ab":
+        (tmp_path / name).write_text(("123456789\n" * size)[:size])
+    dataset = hr.TextLineDataset(tmp_path / "*")
+    with iter(dataset) as first, iter(dataset) as second:
+        next(first)
+        second.load_state_dict(first.state_dict())
+        assert list(second) == list(first)
+
+
 def test_small_files_are_held_to_the_length_that_was_told(tmp_path):
     for name in "abcd":
         (tmp_path / name).write_text(name * 2)
@@ -145,5 +156,5 @@ def test_small_files_are_held_to_the_length_that_was_told(tmp_path):
 def test_slow_files_are_read_side_by_side_and_in_order(tmp_path, monkeypatch):
     names = write(tmp_path, "text", 150, odd=0.05)
     expected = outcomes(hr.TextLineDataset(names))
-    monkeypatch.setattr(files, "_SLOW_SECONDS", 0)
+    monkeypatch.setattr(files, "_WORK_SECONDS", -1)
     assert outcomes(hr.TextLineDataset(names)) == expected

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ from headrace.core.errors import Cancelled, FailedPreconditionError
 from headrace.core.stacking import object_array
 from headrace.formats import files
 from headrace.formats.local import Stamp
-from headrace.formats.reader import Format, Table
+from headrace.formats.reader import Format, Report, Table
 from headrace.formats.small import Run, survey
 from headrace.formats.spans import SpanFormat
 from headrace.runtime.fanout import map_at_once
@@ -23,6 +23,7 @@ QUIET_SECONDS = 0.5
 """How long indexing may take before a bar appears."""
 
 _BAR_UNIT = 10**6
+_BAR_SECONDS = 0.05
 
 _Entry = tuple[Stamp, Table]
 
@@ -48,8 +49,22 @@ class Catalog:
         """Loads or builds each file's table."""
         with closing(_Work(form, names)) as work:
             entries, others = survey(form, names, work.entries)
+            # Threads would only slow down the loading of stored indexes.
+            local = list(filter(files.is_local, others))
+            for name, entry in zip(local, files.with_files(work.stored, local), strict=True):
+                entries.update({name: entry} if entry else {})
+                work.show()
+            others = [name for name in others if name not in entries]
             entries.update(zip(others, map_at_once(work.entry, others, work.show), strict=True))
         return Catalog(form, names, [entries[name] for name in names])
+
+
+class _Scanning(Exception):
+    pass
+
+
+def _refuse_scan(scanned: int) -> None:
+    raise _Scanning
 
 
 class _Work:
@@ -58,7 +73,7 @@ class _Work:
         self._names = names
         self._scanned: dict[str, int] = {}
         self._small_bytes = 0
-        self._began = monotonic()
+        self._due = monotonic() + QUIET_SECONDS
         self._bar: ProgressBar | None = None
         self._closed = False
 
@@ -67,10 +82,16 @@ class _Work:
         self.show()
         return run.tables()
 
-    def entry(self, name: str) -> _Entry:
+    def stored(self, name: str) -> _Entry | None:
+        """None if the file would have to be scanned."""
+        with suppress(_Scanning):
+            return self.entry(name, _refuse_scan)
+        return None
+
+    def entry(self, name: str, report: Report | None = None) -> _Entry:
         try:
             with files.open_file(name) as file:
-                table = self._format.table(file, name, partial(self._report, name))
+                table = self._format.table(file, name, report or partial(self._report, name))
                 stamp = files.stamp_of(file)
         except FailedPreconditionError as refusal:
             raise FailedPreconditionError(f"{name} can only be read in order: {refusal}") from None
@@ -86,9 +107,12 @@ class _Work:
         return (self._small_bytes + sum(list(self._scanned.values()))) // _BAR_UNIT
 
     def show(self) -> None:
+        if monotonic() < self._due:
+            return
+        self._due = monotonic() + _BAR_SECONDS
         if self._bar:
             self._bar.show(self._done())
-        elif monotonic() - self._began > QUIET_SECONDS and sys.stderr and sys.stderr.isatty():
+        elif sys.stderr and sys.stderr.isatty():
             from headrace.stats.progress import ProgressBar
 
             stamps = files.with_files(files.stamp, list(set(self._names)))

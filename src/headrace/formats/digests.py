@@ -14,6 +14,9 @@ _SAMPLE_BYTES = 32 * 1024
 _WIDEST_BYTES = 2**20
 
 LEAST_BYTES = 3 * _SAMPLE_BYTES
+OPEN_FILE_BYTES = 4 * 2**20
+"""How much is read of each file that a checkpoint has a place in."""
+
 ABSENT = b"no file."
 
 

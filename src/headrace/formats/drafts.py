@@ -47,7 +47,7 @@ class Draft:
             self.close()
 
 
-def draft_of(name: str, durable: bool = False) -> Draft:
+def draft_of(name: str, durable: bool = False, mode: str = "wb") -> Draft:
     """For a path or a URL. A `durable` file also survives a power cut."""
     if (path := files.local_path(name)) is None:
         return _RemoteDraft(name)
@@ -55,7 +55,8 @@ def draft_of(name: str, durable: bool = False) -> Draft:
     if exists and os.path.exists(path) and not os.path.isfile(path):
         return Draft(open(path, "wb"))  # A pipe or a device is not replaced.
     try:
-        return _LocalDraft(os.path.realpath(path) if exists else os.path.abspath(path), durable)
+        target = os.path.realpath(path) if exists else os.path.abspath(path)
+        return _LocalDraft(target, durable, mode)
     except FileNotFoundError:
         raise NotFoundError(f"The folder of {name} does not exist.") from None
 
@@ -67,7 +68,7 @@ def _temporary_name() -> str:
 class _LocalDraft(Draft):
     """Where the system can, it has no name at first, so a killed process leaves nothing behind."""
 
-    def __init__(self, path: str, durable: bool) -> None:
+    def __init__(self, path: str, durable: bool, mode: str) -> None:
         self._target = path
         self._folder = os.path.dirname(path)
         self._durable = durable
@@ -78,7 +79,7 @@ class _LocalDraft(Draft):
             place = os.open(self._folder, _unnamed_flags(), 0o666)
         except (AttributeError, OSError):
             place = self._temporary = os.path.join(self._folder, _temporary_name())
-        super().__init__(open(place, "wb+", io.DEFAULT_BUFFER_SIZE))  # noqa: SIM115
+        super().__init__(cast(BinaryIO, open(place, mode, io.DEFAULT_BUFFER_SIZE)))  # noqa: SIM115
 
     def publish(self) -> None:
         super().publish()

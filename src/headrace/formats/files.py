@@ -7,7 +7,7 @@ from contextlib import closing
 from functools import partial
 from glob import has_magic
 from io import BytesIO
-from time import perf_counter
+from time import perf_counter, thread_time
 from typing import Any, BinaryIO, TypeVar, cast
 
 from headrace.core.errors import InvalidArgumentError, NotFoundError
@@ -21,9 +21,10 @@ from headrace.runtime.fanout import map_at_once
 
 _NUMBERS = re.compile(r"\{(\d+)\.\.(\d+)\}")
 _MOST_NUMBERED = 10**6
-_ONE_READ_BYTES = 2**30
+_ONE_READ_BYTES = 2**20
 _TIMED_ONE_IN = 64
-_SLOW_SECONDS = 200e-6
+_WAIT_SECONDS = 100e-6
+_WORK_SECONDS = 1e-3
 
 _T = TypeVar("_T")
 
@@ -181,9 +182,10 @@ def read_whole(name: str) -> bytes:
 def with_files(function: Callable[[str], _T], names: Sequence[str]) -> Iterator[_T]:
     """As `map`. It uses threads only while calls are slow, since quick ones just contend."""
     for start in range(0, len(names), _TIMED_ONE_IN):
-        began = perf_counter()
+        began, cpu_began = perf_counter(), thread_time()
         first = function(names[start])
-        slow = perf_counter() - began > _SLOW_SECONDS
+        working = thread_time() - cpu_began
+        slow = perf_counter() - began - working > _WAIT_SECONDS or working > _WORK_SECONDS
         yield first
         others = names[start + 1 : start + _TIMED_ONE_IN]
         yield from map_at_once(function, others) if slow else map(function, others)

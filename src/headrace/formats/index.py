@@ -60,7 +60,7 @@ def index_of(file: BinaryIO, name: str, key: str, scan: Scan) -> Index:
                 return index
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with draft_of(str(path)) as draft:
+            with draft_of(str(path), mode="wb+") as draft:
                 _write(draft, version, scan)
                 if index := _read(draft, version, stamp[0]):
                     return index

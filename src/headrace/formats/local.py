@@ -25,19 +25,22 @@ def local_stamp(file: str | int) -> Stamp:
 
 
 def read_small(limit: int, path: str) -> tuple[bytes, Stamp] | None:
-    """A shortcut for a file of up to `limit` bytes. None leaves it to `LocalFile`, or its error."""
+    """A file of up to `limit` bytes as one read finds it, and its stamp from before that read.
+
+    None leaves the file, or its error, to `LocalFile`.
+    """
     try:
-        before = os.stat(path)  # Not by its descriptor, since a pipe may be opened only once.
-        if (size := before.st_size) > limit or not stat.S_ISREG(before.st_mode):
+        status = os.stat(path)  # Not by its descriptor, since a pipe may be opened only once.
+        if (size := status.st_size) > limit or not stat.S_ISREG(status.st_mode):
             return None
         descriptor = os.open(path, _READING)
         try:
-            data, time = os.read(descriptor, size + 1), os.fstat(descriptor).st_mtime_ns
+            data = os.read(descriptor, size + 1)
         finally:
             os.close(descriptor)
     except (OSError, ValueError):
         return None
-    return (data, (size, time)) if len(data) == size and time == before.st_mtime_ns else None
+    return (data, (size, status.st_mtime_ns)) if len(data) == size else None
 
 
 def read_span(path: str, start: int, stop: int) -> tuple[bytes, Stamp]:

@@ -12,7 +12,7 @@ from headrace.core.chunks import EMPTY, END, Chunk, Marker, Rows
 from headrace.core.codec import Encoder, Saveable
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.stage import Context, State
-from headrace.formats.digests import digest_of
+from headrace.formats.digests import OPEN_FILE_BYTES, digest_of
 from headrace.formats.files import as_name
 from headrace.formats.reader import Count, Format
 from headrace.formats.small import Run, SmallFiles
@@ -71,7 +71,8 @@ class _Stretch(Saveable):
     def save(self, encoder: Encoder) -> Any:
         """As the stage of one file, which is what a restore opens."""
         taken = self.at - self.start
-        digest = digest_of(BytesIO(self.loaded.run.stored[self.first][0])) if taken else None
+        content = BytesIO(self.loaded.run.stored[self.first][0])
+        digest = digest_of(content, OPEN_FILE_BYTES) if taken else None
         place = {"start": {}, "taken": taken, "digest": digest} if self.at < self.stop else {}
         return encoder.encode({"position": taken, "pending": EMPTY, "cursor": place})
 

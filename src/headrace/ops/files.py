@@ -15,7 +15,7 @@ from headrace.core.lazy import cached_property
 from headrace.core.node import INFINITE, Node, Observe, Size, frozen
 from headrace.core.scope import Scope
 from headrace.core.stage import Context, Stage, State
-from headrace.formats.digests import ABSENT, digest_of, refuse_change
+from headrace.formats.digests import ABSENT, OPEN_FILE_BYTES, digest_of, refuse_change
 from headrace.formats.files import as_name, open_file, stamp_of, with_files
 from headrace.formats.local import Stamp
 from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Count, Format
@@ -30,7 +30,6 @@ _NO_MORE = Block(EMPTY, {}, last=True)
 _HAND_OFF_SECONDS = 0.001
 _MOST_AT_ONCE = 4 * BLOCK_BYTES
 _SMALL_FILE_BYTES = 64 * 1024
-_DIGEST_BYTES = 4 * BLOCK_BYTES
 _REPLACED = b""
 """The digest of a file that is no longer under its name. No file matches it."""
 
@@ -139,7 +138,7 @@ def _is_read_failure(elements: Chunk) -> bool:
 
 
 class _FileCursor(Cursor[ReadFile]):
-    """Holds one block, and has the next few read in the background.
+    """Holds one block, and has the next few read in the background if reading is slow.
 
     Its state is the bookmark before that block and a count of elements since, so nothing that
     was read ahead needs saving.
@@ -152,6 +151,7 @@ class _FileCursor(Cursor[ReadFile]):
         self._waiting: deque[Block] = deque()
         self._coming: Task[list[Block]] | None = None
         self._blocks_at_once = 1
+        self._slow = False
         self._stamp: Stamp | None = None  # Of the content that the state is about.
         self._digest: bytes | None = None
         self._start: Bookmark = {}
@@ -170,7 +170,8 @@ class _FileCursor(Cursor[ReadFile]):
             self._block = self._waiting.popleft()
             if self._taken and _is_read_failure(self._block.elements):
                 self._taken = 0  # It has come up since the checkpoint, so it must not be skipped.
-            self.prepare()
+            if self._slow:
+                self.prepare()
         elements = self._block.elements
         start, self._taken = self._taken, min(self._taken + count, elements.length)
         return elements.slice(start, self._taken)
@@ -198,7 +199,10 @@ class _FileCursor(Cursor[ReadFile]):
         return blocks
 
     def _read(self, count: int) -> list[Block]:
+        start = perf_counter()
         blocks = [self._read_block()]
+        # A block of a file in memory is read sooner than a thread hands it over.
+        self._slow |= perf_counter() - start > _HAND_OFF_SECONDS
         if self._stamp and self._stamp[0] < _SMALL_FILE_BYTES:
             count = max(count, 2)  # Finding its end costs less than handing that to a thread.
         while len(blocks) < count and not blocks[-1].last and not self.context.cancelled:
@@ -238,7 +242,7 @@ class _FileCursor(Cursor[ReadFile]):
         """The file as it is now, which may not be the one that is open."""
         try:
             with open_file(self.node.file) as file:
-                return stamp_of(file), digest_of(file, _DIGEST_BYTES)
+                return stamp_of(file), digest_of(file, OPEN_FILE_BYTES)
         except NotFoundError:
             return None, ABSENT
 

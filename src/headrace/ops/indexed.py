@@ -26,6 +26,7 @@ from headrace.formats.reader import Numbers
 from headrace.formats.spans import Places, SpanFormat
 from headrace.ops.files import ReaderInput, ReadFiles
 
+_BUCKETS_PER_STRETCH = 16
 _DERIVED_FROM_SIZES = ("size", "random_access")
 
 
@@ -51,10 +52,22 @@ class Rounds:
         held, self._widths = np.unique(stretches, return_counts=True)
         self._rounds, self._cycles = rounds[held], splits_from(self._widths)
         self._positions = splits_from(np.diff(rounds)[held] * self._widths)[:-1]
+        self._ends = np.append(self._positions[1:], total := sum(sizes))
+        self._shift = (total // (_BUCKETS_PER_STRETCH * len(self._ends))).bit_length()
+        self._buckets = self._ends.searchsorted(np.arange(0, total, 1 << self._shift), "right")
+
+    def _stretches_of(self, positions: Any) -> Any:
+        """A search for each position would be slow, so a table has the answer for most."""
+        if isinstance(positions, int):
+            return self._ends.searchsorted(positions, "right")
+        found = self._buckets[positions >> self._shift]
+        later = (positions >= self._ends[found]).nonzero()
+        found[later] = self._ends.searchsorted(positions[later], "right")
+        return found
 
     def places(self, positions: Numbers | int) -> tuple[Any, Any]:
         """The file at each position, or at one, and the element's number in that file."""
-        stretch = self._positions[1:].searchsorted(positions, "right")
+        stretch = self._stretches_of(positions)
         rounds, turns = divmod(positions - self._positions[stretch], self._widths[stretch])
         owners = self._cycled[self._cycles[stretch] + turns]
         return owners, rounds + self._rounds[stretch] - self._first_rounds[owners]

@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
-from importlib import import_module
 from io import BytesIO
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
@@ -17,17 +15,12 @@ from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Numbers
 from headrace.formats.scanner import CUT, Scanner, within_limit
 from headrace.formats.spans import Places, SpanFormat, among, leading
 from headrace.formats.streams import Stream
+from headrace.formats.tfrecord import load_kernels
 
 LARGE_BYTES = 16 * BLOCK_BYTES
 
 _BAD_PAYLOAD = "the checksum of its data is wrong"
 _RECORDS_PER_SCAN = 16384
-
-
-@cache
-def _kernels() -> Any:
-    """They load Numba, and an `import` statement for each small file would show."""
-    return import_module("headrace.formats.tfrecord.kernels")
 
 
 @dataclass(frozen=True)
@@ -46,7 +39,7 @@ class TFRecordFormat(SpanFormat):
         return _Scanner(stream, name, start).blocks(self.block_bytes)
 
     def boundaries(self, file: BinaryIO, name: str) -> Iterator[Numbers | Failure]:
-        kernels = _kernels()
+        kernels = load_kernels()
         stream = Stream(file, self.compression, _starts_with_a_frame)
         stream.refuse_compression()
         yield np.zeros(1, np.int64)
@@ -59,19 +52,19 @@ class TFRecordFormat(SpanFormat):
                 yield np.array([end["offset"]])
 
     def cut(self, files: Blobs) -> tuple[int, Numbers]:
-        kernels = _kernels()
+        kernels = load_kernels()
         starts, ends = np.empty((2, len(files.values) // 16), np.int64)
         ends = ends[: kernels.scan(files.values, 0, starts, ends)[0]] + kernels.FOOTER
         return leading(among(files.ends, np.append(0, ends))), ends
 
     def decode_one(self, span: bytes) -> bytes | None:
-        kernels = _kernels()
+        kernels = load_kernels()
         bounds = np.empty((2, 1), np.int64)
         count, size, _ = kernels.scan(np.frombuffer(bytearray(span), np.uint8), 0, *bounds)
         return span[kernels.HEADER : -kernels.FOOTER] if count and size == len(span) else None
 
     def decode(self, spans: Blobs, places: Places) -> Chunk:
-        kernels = _kernels()
+        kernels = load_kernels()
         intact = np.empty(spans.length, bool)
         kernels.check(spans.values, spans.starts, spans.ends, intact)
         payloads = Blobs(spans.values, spans.starts + kernels.HEADER, spans.ends - kernels.FOOTER)
@@ -85,7 +78,7 @@ class TFRecordFormat(SpanFormat):
 
 
 def _starts_with_a_frame(head: bytes) -> bool:
-    kernels = _kernels()
+    kernels = load_kernels()
     no_room = np.empty(0, np.int64)
     data = np.frombuffer(bytearray(head), np.uint8)
     reason = kernels.scan(data, 0, no_room, no_room)[2]
@@ -95,14 +88,14 @@ def _starts_with_a_frame(head: bytes) -> bool:
 class _Scanner(Scanner):
     def needed(self) -> int:
         """`scan` has verified the header, if it is whole."""
-        kernels = _kernels()
+        kernels = load_kernels()
         if len(self.data) < kernels.HEADER:
             return 0
         length = int.from_bytes(self.data[:8].tobytes(), "little")
         return int(kernels.HEADER + within_limit(length) + kernels.FOOTER)
 
     def scan(self) -> Iterator[Block]:
-        kernels = _kernels()
+        kernels = load_kernels()
         while True:
             data = self.data
             starts, ends = np.empty((2, min(len(data) // 16 + 1, _RECORDS_PER_SCAN)), np.int64)
@@ -121,7 +114,7 @@ class _Scanner(Scanner):
 
     def _large(self, size: int) -> Block:
         """Reads one record into the `bytes` that it will be, which spares a copy of its size."""
-        kernels, stream = _kernels(), self.stream
+        kernels, stream = load_kernels(), self.stream
         payload, piece, footer = BytesIO(), memoryview(bytearray(BLOCK_BYTES)), bytearray(4)
         payload.write(self.data.data[kernels.HEADER :])
         lacking = size - len(self.data) - len(footer)

@@ -13,6 +13,7 @@ from headrace.formats import compression as codecs
 from headrace.formats.drafts import draft_of
 from headrace.formats.files import as_name
 from headrace.formats.reader import BLOCK_BYTES, MAX_RECORD_BYTES
+from headrace.formats.tfrecord import load_kernels
 
 _FRAME_BYTES = 16
 _CLOSED = "is closed"
@@ -23,9 +24,7 @@ class _Sink:
 
     def __init__(self, name: str, compression: str | None) -> None:
         # Loaded now, because a writer that was left open is closed too late to import anything.
-        from headrace.formats.tfrecord import kernels
-
-        self._kernels = kernels
+        self._kernels = load_kernels()
         self._compressor = codecs.Compressor(compression) if compression else None
         self._draft = draft_of(name)
         self._process = os.getpid()
