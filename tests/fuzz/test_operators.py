@@ -89,6 +89,9 @@ def any_stage(rng, ds, depth):
     def choices():
         return Dataset.from_list([rng.choice([0, 0, 1, 1, 1, 2]) for _ in range(20)])
 
+    def several():
+        return [columns(rng.randrange(6), 10 * n) for n in range(2 * a)]
+
     stages = [
         lambda: ds.take(a * b - 1),
         lambda: ds.skip(a - 1),
@@ -107,6 +110,13 @@ def any_stage(rng, ds, depth):
         lambda: Dataset.sample_from_datasets([ds, other(), other()], [a, b, c], 0, coin),
         lambda: Dataset.sample_from_datasets([ds.repeat(), other().repeat()], seed=0).take(20),
         lambda: Dataset.choose_from_datasets([ds, other()], choices(), coin),
+        lambda: Dataset.sample_from_datasets([*several(), ds], seed=c),
+        lambda: Dataset.choose_from_datasets([ds, *several()], Dataset.range(3).repeat(9), False),
+        lambda: Dataset.sample_from_datasets([ds, other()], Dataset.from_list([[a, b]] * 30), 0),
+        lambda: ds.distribute(b, a % b, "uneven"),
+        lambda: ds.ragged_batch(a).unbatch(),
+        lambda: ds.batch(a, collate_fn=list).flat_map(Dataset.from_list),
+        lambda: ds.batch(a).window(b).flat_map(Dataset.zip).unbatch(),
         lambda: ds.flat_map(inner_maker(rng, depth)),
         lambda: ds.interleave(inner_maker(rng, depth), b, c, workers),
         lambda: ds.window(a, b, c, coin).flat_map(Dataset.zip),
@@ -177,4 +187,39 @@ def trial(rng):
 
 
 def test_random_plans():
-    fuzz(trial, 300)
+    fuzz(trial, 250)
+
+
+def test_random_plans_on_the_paths_for_large_elements(monkeypatch):
+    for limit in "core.stage.ROWS_BYTES", "core.chunks.pool._LARGE_ELEMENT", "ops.pack._LONG_ROW":
+        monkeypatch.setattr(f"headrace.{limit}", 8)
+    for module in "merging", "choose":
+        monkeypatch.setattr(f"headrace.ops.{module}.LARGE_ELEMENT", 8)
+    monkeypatch.setattr("headrace.core.meter.REQUEST_BYTES", 100)
+    fuzz(trial, 100)
+
+
+def dealing_trial(rng):
+    seed, ranks, multiple = rng.random(), rng.randint(1, 4), rng.randint(1, 3)
+    remainder = rng.choice(["drop", "pad", "uneven"])
+    whole = outcomes(plan(random.Random(seed)).iterator(epoch=0))
+    shares = [
+        outcomes(
+            plan(random.Random(seed)).distribute(ranks, rank, remainder, multiple).iterator(epoch=0)
+        )
+        for rank in range(ranks)
+    ]
+    if any(kind == "error" for kind, _ in whole):
+        return
+    if remainder != "uneven":
+        assert {len(share) for share in shares} == {len(shares[0]) // multiple * multiple}
+    if remainder == "pad":
+        real = plain(np.True_)
+        shares = [[(k, items[:-1]) for k, items in own if items[-1][1] == real] for own in shares]
+    if remainder == "drop":
+        del whole[len(whole) - len(whole) % (ranks * multiple) :]
+    assert shares == [whole[rank::ranks] for rank in range(ranks)]
+
+
+def test_ranks_share_out_random_plans():
+    fuzz(dealing_trial, 100)

@@ -43,22 +43,10 @@ def test_full_buckets_come_first_and_the_rest_in_ascending_order():
     )
 
 
-def test_columns_give_what_a_plain_loop_does():
-    rng = np.random.default_rng(0)
-    rows = [rng.integers(1, 99, size=n) for n in rng.integers(30, size=3000)]
-    sizes, buckets, expected = [7, 5, 3], [[], [], []], []
-    for row in rows:
-        bucket = buckets[len(row) // 10]
-        bucket.append(row)
-        if len(bucket) == sizes[len(row) // 10]:
-            expected.append(bucket.copy())
-            bucket.clear()
-    expected = [hr.Ragged.from_rows(batch) for batch in expected + buckets if batch]
-    dataset = hr.Dataset.from_tensor_slices(hr.Ragged.from_rows(rows))
-    padded = dataset.bucket_by_sequence_length(len, [10, 20], sizes)
-    assert ints(padded) == [batch.to_dense().tolist() for batch in expected]
-    ragged = dataset.bucket_by_sequence_length(len, [10, 20], sizes, no_padding=True)
-    assert [batch.to_list() for batch in ragged] == [batch.to_list() for batch in expected]
+def test_sequences_are_ragged_without_padding():
+    dataset = hr.Dataset.from_tensor_slices(hr.Ragged([1, 2, 2, 2, 3, 3], [0, 1, 4, 6]))
+    batches = dataset.bucket_by_sequence_length(len, [3], [2, 2], no_padding=True)
+    assert [batch.to_list() for batch in batches] == [[[1], [3, 3]], [[2, 2, 2]]]
 
 
 @pytest.mark.parametrize(

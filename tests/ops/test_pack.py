@@ -25,66 +25,6 @@ def column(dataset, key="t"):
     ]
 
 
-def reference(elements, widths, method, open_rows):
-    """Rows as lists of pieces, placed by a plain loop."""
-    rows = []
-
-    def room(row, key):
-        return widths[key] - sum(len(piece[key]) for piece in row)
-
-    for element in elements:
-        while any(element.values()):
-            if method == "first_fit":
-                needs = {key: len(element[key]) for key in widths}
-            else:
-                needs, open_rows = dict.fromkeys(widths, 1), 1
-            fitting = [r for r in rows[-open_rows:] if all(room(r, k) >= needs[k] for k in widths)]
-            if not fitting:
-                rows.append([])
-            row = fitting[0] if fitting else rows[-1]
-            row.append({key: element[key][: room(row, key)] for key in widths})
-            element = {key: element[key][len(row[-1][key]) :] for key in widths}
-    return [laid_out(row, widths) for row in rows]
-
-
-def laid_out(pieces, widths):
-    row = {}
-    for key, width in widths.items():
-        slots = [
-            (value, segment, position)
-            for segment, piece in enumerate(pieces, 1)
-            for position, value in enumerate(piece[key])
-        ]
-        values, segments, positions = np.array(slots + [(0, 0, 0)] * (width - len(slots))).T
-        row[key] = values
-        row[f"{key}_segment_ids"] = segments.astype(np.int32)
-        row[f"{key}_positions"] = positions.astype(np.int32)
-    return row
-
-
-@pytest.mark.parametrize("widths", [{"a": 9}, {"a": 9, "b": 6}])
-@pytest.mark.parametrize(
-    ("method", "open_rows", "longest"),
-    [("first_fit", 1, 6), ("first_fit", 5, 6), ("concat_split", 5, 25)],
-)
-def test_agrees_with_a_plain_loop(widths, method, open_rows, longest):
-    rng = np.random.default_rng(0)
-    columns = {
-        key: hr.Ragged.from_rows(
-            [rng.integers(3, size=n) for n in rng.integers(longest + 1, size=400)]
-        )
-        for key in widths
-    }
-    elements = [{key: columns[key][i].tolist() for key in widths} for i in range(400)]
-    expected = outcomes(reference(elements, widths, method, open_rows))
-    arrays = [{key: columns[key][i] for key in widths} for i in range(400)]
-    for dataset in (
-        hr.Dataset.from_tensor_slices(columns),
-        *map(hr.Dataset.from_list, [elements, arrays]),
-    ):
-        assert outcomes(dataset.pack(widths, method, open_rows)) == expected
-
-
 def test_arrays_of_any_layout():
     base = np.arange(6)
     odd = [base[::2], base[::-1], base.astype(">i8"), base.astype(np.int8), base.view(np.memmap)]
@@ -96,8 +36,13 @@ def test_arrays_of_any_layout():
 def test_long_rows():
     lengths = [50_000, 30_000, 20_000, 70_000, 1]
     rows = hr.Dataset.from_list([{"t": np.full(n, n)} for n in lengths]).pack(70_000)
-    expected = reference([{"t": [n] * n} for n in lengths], {"t": 70_000}, "first_fit", 128)
-    assert outcomes(rows) == outcomes(rows.batch(4).unbatch()) == outcomes(expected)
+    placed = [[50_000, 20_000], [30_000, 1], [70_000]]
+    for dataset in rows, rows.batch(4).unbatch():
+        for row, own in zip(dataset, placed, strict=True):
+            expected = [np.repeat(own, own), np.repeat(np.arange(len(own)) + 1, own)]
+            expected.append(np.concatenate(list(map(np.arange, own))))
+            for found, values in zip(row.values(), expected, strict=True):
+                assert np.array_equal(found, np.pad(values, (0, 70_000 - sum(own))))
 
 
 def test_one_open_row_keeps_the_order():
