@@ -193,7 +193,7 @@ def test_random_plans():
 def test_random_plans_on_the_paths_for_large_elements(monkeypatch):
     for limit in "core.stage.ROWS_BYTES", "core.chunks.pool._LARGE_ELEMENT", "ops.pack._LONG_ROW":
         monkeypatch.setattr(f"headrace.{limit}", 8)
-    for module in "merging", "choose":
+    for module in "merging", "choose", "listed":
         monkeypatch.setattr(f"headrace.ops.{module}.LARGE_ELEMENT", 8)
     monkeypatch.setattr("headrace.core.meter.REQUEST_BYTES", 100)
     fuzz(trial, 100)

@@ -1,3 +1,4 @@
+import weakref
 from collections import OrderedDict, defaultdict, namedtuple
 
 import numpy as np
@@ -93,3 +94,24 @@ def test_from_list_refuses_what_has_no_order_or_is_a_table():
         hr.Dataset.from_list({"a", "b"})
     with pytest.raises(hr.InvalidArgumentError, match=r"not DataFrame.*from_tensor_slices"):
         hr.Dataset.from_list(pytest.importorskip("pandas").DataFrame({"a": [1]}))
+
+
+def test_large_arrays_of_an_inner_list_are_copied_unless_nothing_else_holds_them():
+    table, made = np.zeros(10_000), []
+    kept = hr.Dataset.from_list([np.zeros(10_000)])
+
+    def fresh(_):
+        made.append(weakref.ref(array := np.zeros(10_000)))
+        return hr.Dataset.from_list([{"x": array}, {"x": array}, {"x": table}])
+
+    for number, element in enumerate(hr.Dataset.range(3).flat_map(fresh)):
+        assert (element["x"] is made[-1]()) == (number % 3 == 1)
+        assert not element["x"].any()
+        element["x"][:] = 1
+    first, second = (iter(hr.Dataset.range(3).flat_map(fresh)) for _ in range(2))
+    next(first)
+    second.load_state_dict(first.state_dict())
+    assert [element["x"].shape for element in second] == [(10_000,)] * 8
+    for array in hr.Dataset.range(3).flat_map(lambda _: kept):
+        assert not array.any()
+        array[:] = 1

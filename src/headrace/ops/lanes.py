@@ -203,7 +203,7 @@ class LaneOpener:
         plan = node.site.make_plan(self._make_plan, element)
         if isinstance(plan, InMemory):
             meter = context.meter.input("inner", plan, scope.interleave_depth)
-            return Lane(Listed(plan.elements, meter), plan, position, kept)
+            return Lane(Listed(plan, meter), plan, position, kept)
         if (plan.inputs or plan.files) and _signed_names(plan):
             self._note_secrets(element)
         if scope.shard:

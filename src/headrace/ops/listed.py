@@ -1,21 +1,28 @@
 """Reads an inner dataset whose elements are in memory, without opening a stage for it."""
 
+from sys import getrefcount
 from typing import Any
 
-from headrace.core.chunks import EMPTY, END, Chunk
+from headrace.core.chunks import EMPTY, END, Chunk, Rows
 from headrace.core.codec import Encoder, Saveable
 from headrace.core.meter import Meter
+from headrace.core.ownership import claim_each
 from headrace.core.stage import State
-from headrace.ops.sources import row_reader
+from headrace.ops.merging import LARGE_ELEMENT
+from headrace.ops.sources import InMemory, row_reader
+
+_HELD_BY_LANE = next(map(getrefcount, [object()])) + 2
+"""The count of a plan that only a `Listed` and its lane hold, as `_private_items` takes it."""
 
 
 class Listed(Saveable):
     """What an interleave needs of a `Stage`. Opening a real one costs more than a short list."""
 
-    __slots__ = ("_elements", "_meter", "_position", "_row")
+    __slots__ = ("_elements", "_meter", "_plan", "_position", "_row")
 
-    def __init__(self, elements: Chunk, meter: Meter) -> None:
-        self._elements = elements
+    def __init__(self, plan: InMemory, meter: Meter) -> None:
+        self._plan = plan
+        self._elements = elements = plan.elements
         self._row = row_reader(elements)
         self._meter = meter
         self._position = 0
@@ -41,15 +48,22 @@ class Listed(Saveable):
             return END
         self._position += 1
         self._meter.elements += 1
+        if self._meter.element_bytes > LARGE_ELEMENT and (items := self._private_items()):
+            taken, items[self._position - 1] = [items[self._position - 1]], None
+            return claim_each(taken)[0]
         return self._row(self._position - 1)
+
+    def _private_items(self) -> list[Any] | None:
+        """The list of a dataset that the function made just for this lane. It need not be kept."""
+        alone = next(map(getrefcount, [self._plan])) == _HELD_BY_LANE
+        listed = self._plan.kind in ("from_list", "from_tensors")
+        return self._elements.items if alone and listed and type(self._elements) is Rows else None
 
     def available(self, count: int) -> int:
         return self._elements.length - self._position
 
     def rewind(self, count: int) -> bool:
-        self._position -= count
-        self._meter.elements -= count
-        return True
+        return False  # It was made by a user's function, so nothing reads it ahead.
 
     def ready(self) -> bool:
         return True
