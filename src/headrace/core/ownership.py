@@ -31,8 +31,6 @@ _SMALL_ARRAY = 16 * 1024
 
 _LARGE_FILE = 64 * 1024 * 1024
 
-_FEW = 8
-
 _HAVE_COPY = (
     ("PIL.Image", "Image"),
     ("pandas", "DataFrame"),
@@ -56,8 +54,6 @@ def _class(module: str, name: str) -> Any:
 
 def claim_each(values: Sequence[Any]) -> list[Any]:
     """Returns the values of a sequence that the caller alone holds, copied where shared."""
-    if len(values) > _FEW and set(map(type, values)) == {_class("torch", "Tensor")}:
-        return list(map(_claim_tensor, map(getrefcount, values), values))
     return list(map(_claim, map(getrefcount, values), values))
 
 

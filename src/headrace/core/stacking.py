@@ -172,7 +172,7 @@ def _stack_tensors(tensors: Sequence[Any]) -> Any:
     try:
         batch = sys.modules["torch"].stack(tensors)
         # Torch promotes integers as NumPy does, but would round them among floats.
-        if (dtype := batch.dtype).is_floating_point or dtype.is_complex:
+        if (dtype := batch.dtype).is_floating_point or dtype.is_complex or not batch.numel():
             for tensor in tensors:
                 if tensor.dtype is not dtype:
                     return None

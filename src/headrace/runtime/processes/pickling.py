@@ -81,7 +81,7 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is np.ndarray:
             return NotImplemented
         if issubclass(kind, (type, FunctionType, ModuleType)):
-            return NotImplemented if _is_everywhere(value) else self._reduce_definition(value)
+            return self._reduce_definition(value)
         if kind is CodeType:
             return _reduce_code(value)
         if issubclass(kind, Spans):
@@ -171,14 +171,6 @@ def _keep_inline(large: list[memoryview], buffer: pickle.PickleBuffer) -> bool:
         return True
     large.append(raw)
     return False
-
-
-def _is_everywhere(definition: Any) -> bool:
-    """Whether it is one of those that every parcel names, and every worker has as it is."""
-    module = str(getattr(definition, "__module__", ""))
-    return (
-        module.startswith(("headrace.", "numpy.")) or module in ("builtins", "numpy")
-    ) and definition is getattr(sys.modules.get(module), definition.__name__, None)
 
 
 def _importable(name: str) -> bool:
