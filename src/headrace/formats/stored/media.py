@@ -6,9 +6,12 @@ from contextlib import suppress
 import numpy as np
 
 from headrace.formats import files
+from headrace.formats.local import changed
 from headrace.formats.mapping import copy_out, mapped
 from headrace.formats.reader import Numbers
 from headrace.formats.stored.columns import Bytes
+
+_LONG_SPAN_BYTES = 32 * 1024
 
 
 class Remote:
@@ -32,17 +35,29 @@ class Local:
         self._address = self._map.ctypes.data
 
     def read(self, start: int, stop: int) -> Bytes:
-        """Reading by name is twice as quick as faulting in the map, while the name is right."""
-        with suppress(OSError), open(self._path, "rb") as file:
-            if os.path.samestat(self._status, os.fstat(file.fileno())):
-                data = np.empty(stop - start, np.uint8)
-                file.seek(start)
-                return data[: file.readinto(data.data)]
-        return self.gather(np.array([start]), np.array([stop - start]))
+        data = self._by_name([start], [stop - start])
+        return self.gather(np.array([start]), np.array([stop - start])) if data is None else data
 
     def gather(self, starts: Numbers, lengths: Numbers) -> Bytes:
         """The spans, which lie inside the file, back to back."""
+        if lengths.sum() > _LONG_SPAN_BYTES * len(lengths):
+            data = self._by_name(starts.tolist(), lengths.tolist())
+            if data is not None:
+                return data
         return copy_out(starts + self._address, lengths)
+
+    def _by_name(self, starts: list[int], lengths: list[int]) -> Bytes | None:
+        """Twice as quick as faulting in the map, while the name is right."""
+        with suppress(OSError), open(self._path, "rb") as file:
+            if os.path.samestat(self._status, os.fstat(file.fileno())):
+                data, filled = np.empty(sum(lengths), np.uint8), 0
+                for start, length in zip(starts, lengths, strict=True):
+                    file.seek(start)
+                    if file.readinto(data.data[filled : filled + length]) != length:
+                        raise changed("the file", cut=True)
+                    filled += length
+                return data
+        return None
 
     def was_written_to(self) -> bool:
         """Since it was mapped. A file that has lost its name can no longer be."""

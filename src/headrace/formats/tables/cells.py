@@ -92,7 +92,9 @@ class Cells:
         found = []
         if self._has(column, TEXT):
             spans = self._spans(column, self._rows(column, TEXT))
-            found = list(dict.fromkeys(spans.rows()))
+            found = spans.slice(0, 1).rows()
+            if self._notation.infer(found) or self._notation.rivals(found):  # Else it is text.
+                found = list(dict.fromkeys(spans.rows()))
         if self._has(column, WHOLE):
             found.append(b"0")
         if self._has(column, FRACTION) or self._has(column, LONG):

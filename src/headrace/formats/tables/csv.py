@@ -31,6 +31,7 @@ from headrace.formats.tables.csv_values import Notation
 from headrace.formats.tables.row_kernels import split_csv
 from headrace.formats.tables.search_kernels import padded
 
+_LF = np.uint8(ord("\n"))
 _HEAD_BYTES = 128 * 1024
 _MOST_ROWS = 2**17
 _MOST_FIELDS = 2**22
@@ -132,7 +133,7 @@ class CsvFormat(TableFormat):
                 chosen = self.columns.among(head.names, name)
                 found = found or {column: {} for column in chosen}
                 parser = _Parser(self, name, head, pa.schema([(c, pa.float64()) for c in chosen]))
-                for cells in parser.all_cells(prefix[head.size :]):
+                for cells in parser.all_cells(prefix):
                     for slot, column in enumerate(chosen):
                         found.get(column, {}).update(dict.fromkeys(cells.samples(slot)))
         require_columns([*self.columns.types, *self.defaults], found, names[0])
@@ -205,7 +206,8 @@ class _Parser:
         return Cells(self._reader, rows.data, rows.marks if whole.all() else rows.marks[whole])
 
     def all_cells(self, data: bytes) -> Iterator[Cells]:
-        rest = np.frombuffer(bytearray(data) + b"\n", np.uint8)
+        """`data` is the start of the file."""
+        rest = np.append(np.frombuffer(data, np.uint8)[self._head.size :], _LF)
         while len((rows := self.rows_in(rest)).data):
             yield self._cells(rows)
             rest = rest[len(rows.data) :]
@@ -280,7 +282,7 @@ class _Scanner(text.RowScanner):
 
     def finish(self) -> Iterator[Block]:
         if len(self.data):
-            self.data = np.append(self.data, np.uint8(ord("\n")))
+            self.data = np.append(self.data, _LF)
             yield from self.scan()
         if ord('"') in self.data:  # Anything else that is left is padding.
             raise DataLossError("a quote in this row is never closed")

@@ -19,8 +19,8 @@ from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Numbers, Repor
 from headrace.formats.tables.base import Convert, TableFormat, require_columns
 from headrace.formats.tables.spill import spilled
 
-_BATCH_ROWS = 2**16
-_BATCH_BYTES = 16 * 2**20
+_BATCH_ROWS = 2**17
+_BATCH_BYTES = 32 * 2**20
 
 
 def row_filter(filters: Any) -> Any:
