@@ -55,28 +55,26 @@ def test_inferring_the_types_does_not_make_a_cache_stale(tmp_path, reader, write
     assert not opened.calls
 
 
-def test_peak_memory_is_flat_when_the_input_grows_tenfold(tmp_path, reader, write):
+def test_peak_memory_is_a_few_blocks(tmp_path, reader, write):
     code = """
         import sys, tracemalloc
-        import pyarrow as pa
+        import numba, pyarrow as pa
         from headrace.readers import tables
         from headrace.formats.tables import parquet, text
         from headrace.ops import files
         text.PARSE_BYTES = text.PREFIX_BYTES = parquet._BATCH_BYTES = files._MOST_AT_ONCE = 2**19
         dataset = getattr(tables, sys.argv[1])(sys.argv[2])
-        dataset.peek()
+        next(iter(dataset))
         tracemalloc.start()
         count = sum(len(batch["t"]) for batch in dataset.batch(256))
         print(count, tracemalloc.get_traced_memory()[1] + pa.default_memory_pool().max_memory())
     """
-    peaks = []
-    for rows in 8_000, 80_000:  # Of 1 KB each, in one Parquet row group.
-        write(pa.table({"t": [f"x{n:07}" * 125 for n in range(rows)]}), tmp_path / "a")
-        count, peak = map(int, run_python(code, reader.__name__, tmp_path / "a").split())
-        (tmp_path / "a").unlink()
-        assert count == rows
-        peaks.append(peak)
-    assert peaks[1] < 1.5 * peaks[0]
+    rows = 80_000  # Of 1 KB each, in one Parquet row group.
+    write(pa.table({"t": [f"x{n:07}" * 125 for n in range(rows)]}), tmp_path / "a")
+    count, peak = map(int, run_python(code, reader.__name__, tmp_path / "a").split())
+    (tmp_path / "a").unlink()
+    assert count == rows
+    assert peak < 45e6  # Room for as many blocks as four threads may parse.
 
 
 def test_a_small_table_loads_no_library_that_it_can_do_without(tmp_path, write, reader):

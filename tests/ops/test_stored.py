@@ -128,6 +128,15 @@ def test_many_blocks_are_read_in_any_order(tmp_path, scheme, compression):
     assert pickle.loads(pickle.dumps(loaded))[-1] == 29_999
 
 
+def test_large_elements_are_read_by_index_also_once_the_file_is_gone(tmp_path):
+    loaded = _reloaded(hr.Dataset.range(30).map(lambda x: (x, np.full(9000 + x, x))), tmp_path)
+    order = [29, 3, 17, 3]
+    expected = outcomes((np.int64(x), np.full(9000 + x, x)) for x in order)
+    assert outcomes(loaded[order]) == expected
+    shutil.rmtree(tmp_path)
+    assert outcomes(loaded[order]) == expected
+
+
 def test_blocks_of_several_forms_are_read_in_any_order(tmp_path):
     rows = hr.Dataset.range(20_000).map(lambda x: (np.int8(x % 9), x, str(x) if x < 9000 else [x]))
     loaded, picks = _reloaded(rows, tmp_path), [19_999, 3, 8999, 3, 9000, 12]

@@ -6,6 +6,7 @@ from typing import TypeVar
 import pyarrow as pa
 from pyarrow import types
 
+from headrace.core.chunks.arrow import is_text
 from headrace.core.errors import InvalidArgumentError
 
 LEAVE_OUT = "Choose the other columns with --column, or write Parquet."
@@ -15,15 +16,6 @@ _T = TypeVar("_T")
 
 class UnfitError(Exception):
     """Says what a column holds, and what to do about it."""
-
-
-def is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
-
-
-def is_bytes(kind: pa.DataType) -> bool:
-    variable = (pa.binary(), pa.large_binary(), pa.binary_view())
-    return kind in variable or types.is_fixed_size_binary(kind)
 
 
 def is_simple(kind: pa.DataType) -> bool:

@@ -12,11 +12,10 @@ import pyarrow as pa
 from rich.console import RenderableType
 
 import headrace as hr
-from headrace.cli.columns import is_bytes
 from headrace.cli.reporting import Result, counted
 from headrace.cli.sources import READERS, TABLES, Part, Source
 from headrace.cli.text import base64_of, json_lines, json_values
-from headrace.core.chunks.arrow import ANY, is_list, nulls_of
+from headrace.core.chunks.arrow import ANY, is_bytes, is_list, nulls_of
 from headrace.formats import files
 from headrace.formats.example.inference import SAMPLE_BYTES, SAMPLE_RECORDS
 from headrace.formats.tables.base import type_name

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from headrace.cli.columns import LEAVE_OUT, UnfitError, each_column, is_simple, is_text, whole
-from headrace.core.chunks.arrow import ANY, is_list
+from headrace.cli.columns import LEAVE_OUT, UnfitError, each_column, is_simple, whole
+from headrace.core.chunks.arrow import ANY, is_list, is_text
 
 Fallback = Callable[[pa.Array], pa.Array]
 """Makes text of a column whose type has no spelling of its own, such as bytes."""

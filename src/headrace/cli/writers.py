@@ -13,8 +13,8 @@ from pyarrow import types
 
 import headrace as hr
 from headrace.cli import text
-from headrace.cli.columns import LEAVE_OUT, UnfitError, each_column, is_bytes, is_simple, whole
-from headrace.core.chunks.arrow import ANY, is_list
+from headrace.cli.columns import LEAVE_OUT, UnfitError, each_column, is_simple, whole
+from headrace.core.chunks.arrow import ANY, is_bytes, is_list
 from headrace.formats.compression import Compressor
 from headrace.runtime.errands import Errands
 

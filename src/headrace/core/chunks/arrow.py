@@ -24,8 +24,6 @@ ANY = pa.json_()
 """The type of a column of any Python values that JSON can hold."""
 
 _GLANCE = 256
-_TEXT = (pa.string(), pa.large_string(), pa.string_view())
-_BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
 def to_chunk(table: pa.Table | pa.RecordBatch, kind: type = dict) -> Chunk:
@@ -63,6 +61,15 @@ def to_specs(schema: pa.Schema, kind: type = dict) -> Any:
     return dict(zip(schema.names, specs, strict=True)) if kind is dict else tuple(specs)
 
 
+def is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_bytes(kind: pa.DataType) -> bool:
+    variable = (pa.binary(), pa.large_binary(), pa.binary_view())
+    return kind in variable or types.is_fixed_size_binary(kind)
+
+
 def is_list(kind: pa.DataType) -> bool:
     return isinstance(
         kind,
@@ -94,10 +101,10 @@ def _spec(kind: pa.DataType) -> Any:
         return Spec(kind.shape, dtype_of(kind.value_type))
     if is_list(kind) and isinstance(item := _spec(kind.value_type), Spec):
         return item.with_shape((getattr(kind, "list_size", None), *item.shape))
-    if kind in _BYTES or types.is_fixed_size_binary(kind):
+    if is_bytes(kind):
         return Spec((), bytes)
     dtype = dtype_of(kind)
-    return Spec((), str if kind in _TEXT else object if dtype is None else dtype)
+    return Spec((), str if is_text(kind) else object if dtype is None else dtype)
 
 
 def _column(column: pa.Array | pa.ChunkedArray) -> Chunk:
@@ -121,7 +128,7 @@ def _column(column: pa.Array | pa.ChunkedArray) -> Chunk:
         return _lists(column)
     if kind == ANY:
         return Rows([text and json.loads(text) for text in column.storage.to_pylist()])
-    if kind in _TEXT or kind in _BYTES:
+    if is_text(kind) or is_bytes(kind):
         return Texts(_objects(column))
     return Rows(column.to_pylist())
 

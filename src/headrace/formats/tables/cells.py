@@ -16,8 +16,6 @@ from headrace.formats.tables.csv_values import Notation
 from headrace.formats.tables.number_kernels import EMPTY, FRACTION, LONG, NOTES, TEXT, WHOLE
 from headrace.formats.tables.search_kernels import QUOTE, padded
 
-_TEXTS = pa.string(), pa.binary()
-
 
 def _how_to_read(kind: pa.DataType, place: int) -> tuple[int, int, int, int]:
     if pa.types.is_integer(kind):
@@ -104,7 +102,7 @@ class Cells:
     def column(self, column: int, declared: bool) -> tuple[pa.Array, dict[int, bytes]]:
         """The values, and by row the cells that are misfits, for which it gives nulls."""
         kind, dtype = self._types[column], self._dtypes[column]
-        if dtype is None and kind in _TEXTS:
+        if dtype is None and not pa.types.is_null(kind):
             return self._texts(column)
         dtype = np.dtype(bool) if dtype is None else dtype
         values = self._values[column].view(np.float64 if dtype.kind == "f" else np.int64)

@@ -19,6 +19,9 @@ from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Numbers, Repor
 from headrace.formats.tables.base import Convert, TableFormat, require_columns
 from headrace.formats.tables.spill import spilled
 
+_FIRST_BATCH_ROWS = 2**12
+"""So that the first rows come soon."""
+
 _BATCH_ROWS = 2**17
 _BATCH_BYTES = 32 * 2**20
 
@@ -96,6 +99,7 @@ class _File:
         self, form: ParquetFormat, file: BinaryIO, name: str, metadata: Any = None
     ) -> None:
         self._file, self._name, self._keep = file, name, form.keep
+        self._most = _FIRST_BATCH_ROWS
         with _reporting_damage(name):
             self._reader = pq.ParquetFile(
                 file,
@@ -147,7 +151,9 @@ class _File:
         fitting = _BATCH_BYTES * about.num_rows // max(about.total_byte_size, 1)
         size = min(max(fitting, 1), _BATCH_ROWS)
         with _reporting_damage(f"row group {group} of {self._name}"):
-            for batch in self._reader.iter_batches(size, [group], self._needed):
+            for batch in self._reader.iter_batches(min(size, self._most), [group], self._needed):
+                self._reader.reader.set_batch_size(size)
+                self._most = _BATCH_ROWS
                 batch.validate(full=True)
                 if self._keep is not None:
                     kept = pa.table(batch).filter(self._keep).select(self._given)
