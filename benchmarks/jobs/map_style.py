@@ -5,6 +5,7 @@ import random
 import string
 from collections.abc import Mapping
 from functools import partial
+from operator import getitem
 
 import numpy as np
 
@@ -103,6 +104,11 @@ def tensors(width, count):
     )
 
 
+def views(width, count):
+    """The same rows, through a `__getitem__` of the user's."""
+    return Made(getitem, tensors(width, count), count)
+
+
 def tokens(longest, count):
     import torch
 
@@ -128,6 +134,13 @@ def hugging_face(form, count):
     return table.with_format(form) if form else table.remove_columns("x")
 
 
+def shuffled_hugging_face(count):
+    import torch
+
+    order = np.random.default_rng(0).permutation(count).tolist()
+    return torch.utils.data.Subset(hugging_face(None, count), order)
+
+
 def windows(count):
     ids = np.arange(5_000_000).astype(np.uint16)
     file = folder("token-ids", lambda path: ids.tofile(path / "ids")) / "ids"
@@ -151,12 +164,15 @@ _DATASETS = {
     "strings": (strings, 60_000, {}),
     "tensors-small": (partial(tensors, 16), 20_000, {}),
     "tensors-large": (partial(tensors, 20_000), 2_048, {}),
+    "views-small": (partial(views, 16), 20_000, {}),
+    "views-large": (partial(views, 20_000), 2_048, {}),
     "collate-tokens": (partial(tokens, 256), 12_000, {"collate_fn": _pad}),
     "collate-pictures": (partial(pictures, _picture, 224), 512, {"collate_fn": _stack_pictures}),
     "pictures-small": (partial(pictures, _picture_tensor, 32), 2_048, {}),
     "pictures-large": (partial(pictures, _picture_tensor, 224), 512, {}),
     "hugging-face": (partial(hugging_face, None), 20_000, {}),
     "hugging-face-tensors": (partial(hugging_face, "torch"), 6_000, {}),
+    "hugging-face-subset": (shuffled_hugging_face, 20_000, {}),
     "memmap": (windows, 10_000, {}),
     "unbatched-small": (partial(records, 16), 1_500, {"batch_size": None}),
     "unbatched-tensors": (partial(tensors, 16), 600, {"batch_size": None}),

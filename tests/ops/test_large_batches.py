@@ -3,7 +3,7 @@ import pytest
 
 import headrace as hr
 
-from support import outcomes
+from support import outcomes, results
 
 MEGABYTE = 2**20
 
@@ -53,3 +53,20 @@ def test_tensors_from_a_worker_batch_shuffle_and_resume_as_any_others():
     found = outcomes(first, 5)
     second.load_state_dict(first.state_dict())
     assert found + outcomes(second) == outcomes(here.shuffle(9, seed=0))
+
+
+@pytest.mark.parametrize("odd", ["none", "dtype", "shape", "gradient", "array"])
+def test_large_tensors_land_in_a_batch_as_small_pieces_would_stack(odd):
+    torch = pytest.importorskip("torch")
+    rows = list(torch.arange(40 * 20_000.0).reshape(40, -1))
+    rows[27] = {
+        "none": rows[27],
+        "dtype": rows[27].long(),
+        "shape": rows[27][:1],
+        "gradient": rows[27].clone().requires_grad_(),
+        "array": rows[27].numpy(),
+    }[odd]
+    found = results(hr.Dataset.from_indexable(rows).batch(8))
+    for batch, expected in zip(found, results(hr.Dataset.from_list(rows).batch(8)), strict=True):
+        assert str(batch) == str(expected) if odd == "shape" else np.array_equal(batch, expected)
+        assert getattr(batch, "dtype", None) == getattr(expected, "dtype", None)

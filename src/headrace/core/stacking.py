@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from operator import attrgetter
+from operator import attrgetter, countOf, itemgetter
 from typing import Any, NoReturn
 
 import numpy as np
@@ -33,18 +33,27 @@ def stack(elements: Sequence[Any], path: str = "element") -> Any:
     kinds = set(map(type, elements))
     if not any(map(is_container, kinds)):
         return stack_leaves(elements, path, kinds)
-    if kinds == {tuple}:
-        try:
-            columns = list(zip(*elements, strict=True))
-        except ValueError:  # The general way says where.
-            pass
-        else:
-            return tuple([stack(column, f"{path}[{at}]") for at, column in enumerate(columns)])
+    if kinds == {tuple} or kinds == {dict}:
+        first = elements[0]
+        keys = range(len(first)) if tuple in kinds else first
+        if columns := _columns(elements, keys):
+            parts = [stack(column, f"{path}[{key!r}]") for key, column in columns]
+            return tuple(parts) if tuple in kinds else dict(zip(keys, parts, strict=True))
     layout: Any = common_layout(elements, path)
     return layout.build(
         stack(column, path + layout.step(key))
         for key, column in zip(layout.keys, layout.columns(elements), strict=True)
     )
+
+
+def _columns(containers: Sequence[Any], keys: Any) -> list[tuple[Any, list[Any]]] | None:
+    """None unless all have just these keys. The general way then says where they differ."""
+    if countOf(map(len, containers), len(keys)) != len(containers):
+        return None
+    try:
+        return [(key, list(map(itemgetter(key), containers))) for key in keys]
+    except KeyError:
+        return None
 
 
 def common_layout(elements: Sequence[Any], path: str) -> Layout | None:

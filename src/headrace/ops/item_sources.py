@@ -121,7 +121,10 @@ def _tensor_rows(source: Any, indices: NDArray[np.int64]) -> Chunk:
 def _bulk_caller(source: Any) -> Call | None:
     if not hasattr(type(source), "__getitems__"):
         return None
-    return _columns if _inherits(source, "__getitems__", "datasets", "Dataset") else _listed
+    methods = "__getitem__", "__getitems__"
+    return (
+        _columns if all(_inherits(source, m, "datasets", "Dataset") for m in methods) else _listed
+    )
 
 
 def _listed(source: Any, indices: list[int], habits: Habits) -> Chunk:

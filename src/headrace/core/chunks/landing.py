@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from headrace.core.chunks.base import EMPTY, Chunk, Ownership, Rows, concat
 from headrace.core.chunks.columns import Array
 from headrace.core.chunks.composite import Struct
-from headrace.core.chunks.tensors import Tensors, array_of_tensor
+from headrace.core.chunks.tensors import Tensors, array_of_tensor, stack_into
 from headrace.core.structure import Layout
 
 Allocator = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any]]
@@ -78,10 +78,11 @@ class _Landing:
         if (array := self._array) is None:
             self._items += items
             return True
+        if self._kind is not np.ndarray:
+            return stack_into(array[start : start + len(items)], items)
         form = array.shape[1:], array.dtype
-        for index, item in enumerate(items, start):
-            row = _numbers_in(item) if type(item) is self._kind else None
-            if row is None or (row.shape, row.dtype) != form:
+        for index, row in enumerate(items, start):
+            if type(row) is not np.ndarray or (row.shape, row.dtype) != form:
                 return False
             array[index] = row
         return True

@@ -25,6 +25,20 @@ def tensor_of_array(array: Any) -> Any:
     return torch.from_numpy(array if array.flags.writeable else np.array(array))
 
 
+def stack_into(target: NDArray[Any], tensors: list[Any]) -> bool:
+    """Copies on torch's threads. False unless each is a plain tensor like a row of `target`."""
+    out = tensor_of_array(target)
+    if set(map(type, tensors)) != {type(out)} or any(map(vars, tensors)):
+        return False
+    try:
+        if {(tensor.shape, tensor.dtype) for tensor in tensors} != {(out.shape[1:], out.dtype)}:
+            return False
+        sys.modules["torch"].stack(tensors, out=out)
+    except RuntimeError:  # One is sparse, is on another device, or has a gradient.
+        return False
+    return True
+
+
 class Tensors(Wrapped):
     """They become tensors again only if they are not batched."""
 

@@ -1,7 +1,5 @@
 """Turns a worker's results into columns, which cost the parent far less to unpickle and batch."""
 
-import sys
-from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
@@ -9,7 +7,7 @@ import numpy as np
 
 from headrace.core.chunks import Array, Chunk, Ownership, Rows, Sequences, Struct
 from headrace.core.chunks.landing import have_layout
-from headrace.core.chunks.tensors import Tensors, array_of_tensor
+from headrace.core.chunks.tensors import Tensors, array_of_tensor, stack_into
 from headrace.core.chunks.wrapped import Uneven
 from headrace.core.ragged import splits_from
 from headrace.core.structure import Layout
@@ -46,22 +44,15 @@ def _column(items: list[Any], ownership: Ownership) -> Chunk:
         return joined
     elif kind is np.ndarray and all(a.flags.carray and not a.dtype.hasobject for a in items):
         return Rows([array.view() for array in items])  # Pickle would keep a repeat as one object.
-    elif array_of_tensor(first) is not None:
-        if (stacked := _stacked_tensors(items)) is not None:
-            return Tensors(Array(stacked))
+    elif (like := array_of_tensor(first)) is not None:
+        if like.nbytes <= _LARGE_ARRAY:  # Far quicker than making an array of each.
+            stacked = np.empty((len(items), *like.shape), like.dtype)
+            if stack_into(stacked, items):
+                return Tensors(Array(stacked))
         arrays: list[Any] = list(map(array_of_tensor, items))
         if all(array is not None for array in arrays):
             return Tensors(_column(arrays, ownership))
     return Rows(items, ownership).settled()
-
-
-def _stacked_tensors(tensors: list[Any]) -> Any:
-    """If they are small and alike. That is far quicker than making an array of each."""
-    forms = {(tensor.shape, tensor.dtype) for tensor in tensors}
-    if len(forms) == 1 and tensors[0].nbytes <= _LARGE_ARRAY and not any(map(vars, tensors)):
-        with suppress(RuntimeError, TypeError):
-            return array_of_tensor(sys.modules["torch"].stack(tensors))
-    return None
 
 
 def _joined(arrays: list[Any]) -> Chunk | None:
