@@ -30,10 +30,10 @@ def decode_raw(
     >>> decode_raw([b"\\x01\\x00", b"\\x02\\x00\\x03"], np.uint16, fixed_length=4).tolist()
     [[1, 0], [2, 3]]
     """
-    dtype = _NUMBERS.get(out_type) if type(out_type) is type else None
+    known = _NUMBERS.get(out_type) if type(out_type) is type else None
     plain = type(input_bytes) is bytes and little_endian is _IS_LITTLE and fixed_length is None
-    if plain and dtype is not None and not len(input_bytes) % dtype.itemsize:
-        return np.frombuffer(bytearray(input_bytes), dtype)
+    if plain and known is not None and not len(input_bytes) % known.itemsize:
+        return np.frombuffer(bytearray(input_bytes), known)
     dtype = as_dtype(out_type)
     if isinstance(dtype, type) or dtype.kind not in "biufc":
         raise InvalidArgumentError(f"`out_type` must be a type of numbers, not {out_type!r}.")
