@@ -275,6 +275,8 @@ def test_a_shortage_of_descriptors_gives_the_right_output_or_says_so():
 @linux
 def test_keeping_ten_thousand_batches_exhausts_nothing():
     code = f"""{PRELUDE}
+        from headrace.runtime.processes import pool
+        pool.IDLE_SECONDS = 10_000  # After a pause, workers would begin new blocks.
         resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
         make = lambda index: (np.full(16_384, index, np.int32), np.full(9, index))
         pairs = hr.Dataset.range(20_000).map(make, 2, executor="process").batch(2)

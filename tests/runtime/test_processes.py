@@ -202,10 +202,11 @@ def test_tensors_cross():
 def test_large_arrays_cross_with_and_without_shared_memory(shared):
     code = """
         import sys, numpy as np, headrace as hr
-        from headrace.runtime.processes.blocks import Block
+        from headrace.runtime.processes import blocks, pool
         from workers import on_processes, shared_bytes
+        pool.IDLE_SECONDS = 10_000  # Only closing is to free the memory.
         if sys.argv[1] == "False":
-            Block.new = lambda: None
+            blocks.Block.new = lambda: None
         other = iter(on_processes(hr.Dataset.range(1), int, 1))  # It stays open in the worker.
         next(other)
         large = hr.Dataset.range(12).map(lambda x: np.full(300_000, x))
