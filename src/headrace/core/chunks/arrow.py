@@ -42,6 +42,14 @@ class Picker:
             column.to_numpy() if _is_plain(column) else column for column in batch.columns
         ]
 
+    def row(self, index: int) -> dict[str, Any]:
+        return {
+            key: column[index]
+            if type(column) is np.ndarray
+            else _column(column.take(np.array([index]))).rows()[0]
+            for key, column in zip(self._layout.keys, self._columns, strict=True)
+        }
+
     def take(self, rows: NDArray[np.int64]) -> Chunk:
         picked = [
             Array(column.take(rows)) if type(column) is np.ndarray else _column(column.take(rows))

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from headrace.core.chunks import EMPTY, Chunk, Failure, concat, failed, with_failures
+from headrace.core.chunks import EMPTY, Chunk, Failure, Rows, concat, failed, with_failures
 from headrace.core.chunks.arrow import Picker
 from headrace.core.errors import DataLossError, InvalidArgumentError
 from headrace.core.ragged import splits_from
@@ -20,7 +20,7 @@ from headrace.formats.tables.base import Convert, TableFormat, require_columns
 from headrace.formats.tables.spill import spilled
 
 _FIRST_BATCH_ROWS = 2**12
-"""So that the first rows come soon."""
+"""So that the first rows of a large group come soon."""
 
 _BATCH_ROWS = 2**17
 _BATCH_BYTES = 32 * 2**20
@@ -150,8 +150,9 @@ class _File:
         about = self.metadata.row_group(group)
         fitting = _BATCH_BYTES * about.num_rows // max(about.total_byte_size, 1)
         size = min(max(fitting, 1), _BATCH_ROWS)
+        first = min(size, self._most) if about.num_rows > _BATCH_ROWS // 2 else size
         with _reporting_damage(f"row group {group} of {self._name}"):
-            for batch in self._reader.iter_batches(min(size, self._most), [group], self._needed):
+            for batch in self._reader.iter_batches(first, [group], self._needed):
                 self._reader.reader.set_batch_size(size)
                 self._most = _BATCH_ROWS
                 batch.validate(full=True)
@@ -175,6 +176,13 @@ class _Groups(Table):
         return _Groups, (self._format, self._name, self._metadata, self._splits)
 
     def gather(self, file: BinaryIO, numbers: Numbers) -> Chunk:
+        if len(numbers) == 1:
+            group = int(self._splits.searchsorted(numbers[0], "right")) - 1
+            row = int(numbers[0] - self._splits[group])
+            for batch in self._kept.get(group, ()):
+                if row < batch.length:
+                    return Rows([batch.row(row)])
+                row -= batch.length
         source = cache(partial(_File, self._format, file, self._name, self._metadata))
         wanted, slots = np.unique(numbers, return_inverse=True)
         cuts = wanted.searchsorted(self._splits)
