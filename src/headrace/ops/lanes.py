@@ -12,10 +12,9 @@ from headrace.core.ownership import clone
 from headrace.core.scope import Scope
 from headrace.core.stage import Context, Stage, State
 from headrace.formats.remote.urls import holds_credentials, is_concealed
-from headrace.ops.listed import Listed
+from headrace.ops.listed import Listed, can_be_listed
 from headrace.ops.outcomes import from_outcomes
 from headrace.ops.random_order import refuse_unseeded_order
-from headrace.ops.sources import InMemory
 from headrace.runtime.background import BackgroundCursor
 from headrace.runtime.readahead import ReadAhead
 from headrace.runtime.team import Team
@@ -201,7 +200,7 @@ class LaneOpener:
         context, scope = self._context, self._scope
         node = context.node
         plan = node.site.make_plan(self._make_plan, element)
-        if isinstance(plan, InMemory):
+        if can_be_listed(plan):
             meter = context.meter.input("inner", plan, scope.interleave_depth)
             return Lane(Listed(plan, meter), plan, position, kept)
         if (plan.inputs or plan.files) and _signed_names(plan):

@@ -6,13 +6,25 @@ from typing import Any
 from headrace.core.chunks import EMPTY, END, Chunk, Rows
 from headrace.core.codec import Encoder, Saveable
 from headrace.core.meter import Meter
+from headrace.core.node import Node
 from headrace.core.ownership import claim_each
 from headrace.core.stage import State
 from headrace.ops.merging import LARGE_ELEMENT
+from headrace.ops.repeat import Repeat
 from headrace.ops.sources import InMemory, row_reader
 
 _HELD_BY_LANE = next(map(getrefcount, [object()])) + 2
 """The count of a plan that only a `Listed` and its lane hold, as `_private_items` takes it."""
+
+_MOST_REPEATED = 1024
+
+
+def can_be_listed(plan: Node) -> bool:
+    """Whether it is in memory, or a few repeats of a list."""
+    if isinstance(plan, Repeat) and isinstance(plan.input, InMemory):
+        few = plan.count * max(plan.input.size, 1) <= _MOST_REPEATED
+        return few and type(plan.input.elements) is Rows
+    return isinstance(plan, InMemory)
 
 
 class Listed(Saveable):
@@ -20,9 +32,11 @@ class Listed(Saveable):
 
     __slots__ = ("_elements", "_meter", "_plan", "_position", "_row")
 
-    def __init__(self, plan: InMemory, meter: Meter) -> None:
+    def __init__(self, plan: Any, meter: Meter) -> None:
         self._plan = plan
-        self._elements = elements = plan.elements
+        repeats = isinstance(plan, Repeat)
+        elements = Rows(plan.input.elements.items * plan.count) if repeats else plan.elements
+        self._elements: Chunk = elements
         self._row = row_reader(elements)
         self._meter = meter
         self._position = 0
@@ -75,4 +89,4 @@ class Listed(Saveable):
         return encoder.encode({"position": self._position})
 
     def restore(self, state: State) -> None:
-        self._position = state["position"]
+        self._position = range(self._elements.length + 1).index(state["position"])

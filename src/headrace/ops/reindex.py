@@ -58,7 +58,8 @@ class RoutedCursor(IndexedCursor[Any]):
         self._routed_from = 0
         self._parallel_input: bool | None = None
         self._sources = 0
-        self.steps = not (source.node.inputs or source.node.files)  # For others, `pull` finds out.
+        # Of an input that is not simply in memory, the first `pull` finds out.
+        self.steps = source.node.silent and not (source.node.inputs or source.node.files)
 
     def pull(self, count: int) -> Chunk:
         if self._parallel_input is None:
