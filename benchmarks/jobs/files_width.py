@@ -98,9 +98,9 @@ def _reading_job(kind, layout, count, each, compression="", interface="batch"):
     )
 
 
-def _one_by_one(kind, count):
+def _one_by_one(kind, layout, files, each, count=10_000):
     """Reads at scattered positions, as a sampler does. The peer has its offsets by arithmetic."""
-    positions = np.random.default_rng(0).integers(4 * 50_000, size=count).tolist()
+    positions = np.random.default_rng(0).integers(files * each, size=count).tolist()
 
     def headrace(names):
         import headrace as hr
@@ -112,16 +112,16 @@ def _one_by_one(kind, count):
 
         class Lines(Dataset):
             def __getitem__(self, position):
-                with open(names[position // 50_000], "rb") as file:
-                    file.seek(position % 50_000 * RECORD_BYTES)
+                with open(names[position // each], "rb") as file:
+                    file.seek(position % each * RECORD_BYTES)
                     line = file.read(RECORD_BYTES)
                 return line[:-1].decode() if kind == "lines" else line
 
         return DataLoader(Lines(), None, sampler=positions)
 
     contenders = {"headrace": headrace, "DataLoader": data_loader}
-    prepare = partial(_files, kind, 4, 50_000, "")
-    return Job(f"files-{kind}-by-index", count, prepare, contenders, canonical=_as_bytes)
+    prepare = partial(_files, kind, files, each, "")
+    return Job(f"files-{kind}-{layout}", count, prepare, contenders, canonical=_as_bytes)
 
 
 def _writing_job(layout, count, each, compression=""):
@@ -162,11 +162,13 @@ JOBS = [
             _reading_job(kind, "each", 4, 1000, interface="each"),
             _reading_job(kind, "gzip", 4, 50_000, "GZIP"),
             _reading_job(kind, "tiny", 1000, 10),
+            _reading_job(kind, "tiny-each", 1000, 10, interface="each"),
+            _reading_job(kind, "tiny-torch", 1000, 10, interface="torch"),
             _reading_job(kind, "tiny-gzip", 1000, 10, "GZIP"),
         )
     ),
-    _one_by_one("lines", 10_000),
-    _one_by_one("fixed", 10_000),
+    *(_one_by_one(kind, "by-index", 4, 50_000) for kind in ("lines", "fixed")),
+    *(_one_by_one(kind, "tiny-by-index", 1000, 10) for kind in ("lines", "fixed")),
     tar_job("files-tar-tiny", 1000, partial(archives, 500, 2)),
     _writing_job("large", 1, 200_000),
     _writing_job("gzip", 1, 50_000, "GZIP"),

@@ -6,6 +6,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from headrace.core.chunks import Blobs
 from headrace.formats.reader import BLOCK_BYTES, Numbers
 from headrace.formats.streams import Stream
 
@@ -16,6 +17,13 @@ def is_text(head: bytes) -> bool:
         return utf_8_decode(head.translate(None, b"\t\r\n"), None, False)[0].isprintable()
     except UnicodeDecodeError:
         return False
+
+
+def line_ends(files: Blobs) -> Numbers:
+    """For `SpanFormat.cut`. A file's last line may lack its line break."""
+    breaks = files.values == ord("\n")
+    breaks[files.ends[files.ends > 0] - 1] = True
+    return breaks.nonzero()[0] + 1
 
 
 def line_boundaries(

@@ -63,6 +63,11 @@ class SmallFiles:
         self._resting -= 1
         return self._resting >= 0 or not self.wanted
 
+    def give_up(self) -> None:
+        """Notes that a run has come to nothing."""
+        self.wanted = _FEWEST
+        self._rest = self._resting = min(2 * self._rest + 1, _LONGEST_REST)
+
     def read(self, names: Sequence[str]) -> Run | None:
         """As many of the first files as can be read in this way. A lone one would gain nothing."""
         form = self._format
@@ -72,8 +77,7 @@ class SmallFiles:
         files = Blobs.from_splits(data, splits_from(np.fromiter(map(len, contents), np.int64)))
         count, ends = form.cut(files) if contents else (0, files.ends)
         if not count:
-            self.wanted = _FEWEST
-            self._rest = self._resting = min(2 * self._rest + 1, _LONGEST_REST)
+            self.give_up()
             return None
         self.wanted, self._rest = max(min(4 * count, _MOST), _FEWEST), 0
         splits = np.append(0, ends.searchsorted(files.ends[:count], "right"))
@@ -81,7 +85,8 @@ class SmallFiles:
         origins = files.starts[:count].repeat(counts)
         starts = np.maximum(np.append(0, ends)[:-1], origins + form.header_bytes)
         numbers = np.arange(len(ends)) - splits[:-1].repeat(counts)
-        places = Places(object_array(names[:count]).repeat(counts), numbers, starts - origins)
+        owners = object_array(names[:count]).repeat(counts)
+        places = Places(owners, numbers, starts - origins, from_cut=True)
         spans = Blobs(files.values[: files.ends[count - 1]], starts, ends)
         return Run(stored[:count], splits, spans, places)
 

@@ -23,6 +23,8 @@ class Places(NamedTuple):
     files: NDArray[Any]
     numbers: Numbers
     offsets: Numbers
+    from_cut: bool = False
+    """Whether the spans are those that `SpanFormat.cut` found."""
 
     def describe(self, slot: int) -> str:
         return f"record {self.numbers[slot]} of {self.files[slot]}, at byte {self.offsets[slot]}"

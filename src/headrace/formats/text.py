@@ -17,7 +17,7 @@ from headrace.core.errors import FailedPreconditionError, InvalidArgumentError
 from headrace.core.sizing import nbytes
 from headrace.core.spec import Spec
 from headrace.core.stacking import object_array
-from headrace.formats.lines import is_text, line_boundaries
+from headrace.formats.lines import is_text, line_boundaries, line_ends
 from headrace.formats.reader import BLOCK_BYTES, Block, Bookmark, Numbers, Unmade
 from headrace.formats.scanner import Scanner, within_limit
 from headrace.formats.spans import Places, SpanFormat, leading
@@ -196,14 +196,13 @@ class TextFormat(SpanFormat):
         """A byte order mark, UTF-16, and lines that a CR alone may end, are left to `_Dialect`."""
         if not len(data := files.values):
             return files.length, files.ends[:0]
-        breaks = data == ord("\n")
-        lone = ((data[:-1] == ord("\r")) > breaks[1:]).nonzero()[0]
+        returns = (data[:-1] == ord("\r")).nonzero()[0]
+        lone = returns[data[returns + 1] != ord("\n")]
         sound = files.ends <= (lone[0] if len(lone) else len(data))
         if self.encoding:
             first, second = (data.take(files.starts + at, mode="clip") for at in (0, 1))
             sound &= (first > 0) & (second > 0) & (first != codecs.BOM_UTF8[0]) & (first < 0xFE)
-        breaks[files.ends[files.ends > 0] - 1] = True
-        return leading(sound), breaks.nonzero()[0] + 1
+        return leading(sound), line_ends(files)
 
     def decode_one(self, span: bytes) -> Any:
         try:

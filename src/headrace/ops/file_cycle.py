@@ -10,7 +10,7 @@ import numpy as np
 
 from headrace.core.chunks import EMPTY, END, Chunk, Marker, Rows
 from headrace.core.codec import Encoder, Saveable
-from headrace.core.errors import InvalidArgumentError
+from headrace.core.errors import Error, InvalidArgumentError
 from headrace.core.stage import Context, State
 from headrace.formats.digests import OPEN_FILE_BYTES, digest_of
 from headrace.formats.files import as_name
@@ -81,7 +81,7 @@ class FileCycle(InterleaveCursor):
     def __init__(
         self, node: Interleave, context: Context, form: Format, counts: Mapping[str, Count] | None
     ) -> None:
-        """A file that has changed since `counts` is left to its own stage, which counts again."""
+        """A file that is at odds with `counts` is left to its own stage, which says so."""
         super().__init__(node, context)
         self._format = form
         self._counts = counts
@@ -118,12 +118,16 @@ class FileCycle(InterleaveCursor):
         if not (run := self._small.read(names)):
             return None
         del names[len(run.stored) :]
-        if self._counts and list(map(self._counts.get, names)) != run.counts():
-            return None
-        assert isinstance(self._format, SpanFormat)
-        elements = self._format.decode(run.spans, run.places) if run.spans.length else EMPTY
-        self._loaded = _Loaded(self.input.position, names, run, run.splits.tolist(), elements)
-        return self._loaded
+        splits = run.splits.tolist()
+        told = self._counts and [self._counts[name][1] for name in names]
+        if not told or told == np.diff(splits).tolist():
+            assert isinstance(self._format, SpanFormat)
+            with suppress(Error, OSError):  # Each file's own stage reports it.
+                elements = self._format.decode(run.spans, run.places) if splits[-1] else EMPTY
+                self._loaded = _Loaded(self.input.position, names, run, splits, elements)
+                return self._loaded
+        self._small.give_up()
+        return None
 
     def _enter(self, loaded: _Loaded) -> Lane:
         """A lone slot takes all the files that are left of the run."""

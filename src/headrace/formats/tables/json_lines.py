@@ -17,10 +17,10 @@ from pyarrow import json as arrow_json
 from headrace.core.chunks import EMPTY, Blobs, Chunk, Failure, Rows, with_failures
 from headrace.core.chunks.arrow import ANY
 from headrace.core.errors import InvalidArgumentError
-from headrace.formats.lines import is_text, line_boundaries
+from headrace.formats.lines import is_text, line_boundaries, line_ends
 from headrace.formats.reader import Block, Bookmark, Numbers
 from headrace.formats.scanner import within_limit
-from headrace.formats.spans import Places, SpanFormat
+from headrace.formats.spans import Places, SpanFormat, leading
 from headrace.formats.streams import Stream
 from headrace.formats.tables import json_values, text
 from headrace.formats.tables.base import Convert, TableFormat, require_columns
@@ -143,8 +143,19 @@ class JsonLinesFormat(TableFormat, SpanFormat):
     def boundaries(self, file: BinaryIO, name: str) -> Iterator[Numbers]:
         return line_boundaries(file, self.compression, skip_blank=True)
 
+    @property
+    def cuts(self) -> bool:  # type: ignore[override]
+        return bool(self.samples)  # Otherwise each file has a schema of its own.
+
+    def cut(self, files: Blobs) -> tuple[int, Numbers]:
+        starts = np.append(0, ends := line_ends(files))[:-1]
+        odd = starts[files.values[starts] != ord("{")]  # Such as a blank line, or a mark.
+        return leading(files.ends <= odd.min(initial=len(files.values))), ends
+
     def decode(self, spans: Blobs, places: Places) -> Chunk:
         def refuse(slot: int, problem: str) -> Failure:
+            if places.from_cut:  # No line is blank, so its number is known.
+                return text.bad_row(places.files[slot], places.numbers[slot] + 1, problem)
             return Failure(InvalidArgumentError(f"Cannot read {places.describe(slot)}: {problem}"))
 
         schema = self.schema(places.files[0])
