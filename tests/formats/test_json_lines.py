@@ -156,7 +156,7 @@ def test_any_line_of_the_prefix_decides_the_types(read, odd, at):
 
 
 def test_a_passing_failure_does_not_change_the_types(tmp_path, monkeypatch):
-    (tmp_path / "0").write_text('{"n": 1}\n')
+    (tmp_path / "0").write_text(' {"n": 1}\n')  # The space keeps it out of a run of files.
     (tmp_path / "1").write_text('{"n": 0.5}\n')
     dataset, open_file = JsonLinesDataset(tmp_path / "*"), text.open_file
 

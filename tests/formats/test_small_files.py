@@ -50,6 +50,15 @@ def test_files_around_the_limit_resume(tmp_path, size):
         assert list(second) == list(first)
 
 
+@pytest.mark.parametrize("slots", [None, 2])
+@pytest.mark.parametrize("buffer_size", [None, 1], ids=["in runs", "singly"])
+def test_a_reader_that_is_begun_early_keeps_its_order(tmp_path, slots, buffer_size):
+    for name in "abcdef":
+        (tmp_path / name).write_text(f"{name}\n")
+    reader = hr.TextLineDataset(tmp_path / "*", buffer_size=buffer_size, num_parallel_reads=slots)
+    assert "".join(hr.Dataset.range(2).interleave(lambda _: reader, 1, 1, 1)) == "abcdef" * 2
+
+
 def test_small_files_are_held_to_the_length_that_was_told(tmp_path):
     for name in "abcd":
         (tmp_path / name).write_text(name * 2)

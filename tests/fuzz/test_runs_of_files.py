@@ -94,7 +94,9 @@ def trial(rng):
     with mock.patch.object(files, "_WORK_SECONDS", rng.choice([-1, 1, 1])):  # Threads, or none.
         assert indexed(build()) == by_position
         assert outcomes(build()) == expected
-    dataset = build()
+    reading = build()
+    begun_early = hr.Dataset.range(1).interleave(lambda _: reading, num_parallel_calls=1)
+    dataset = rng.choice([reading, reading, begun_early, reading.prefetch(3)])
     with iter(dataset) as first:
         for _ in range(4):
             step = rng.choice([0, 1, 3, len(expected) // 2])

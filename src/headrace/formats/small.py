@@ -118,9 +118,8 @@ def survey(
     described: dict[str, _T] = {}
     others: list[str] = []
     while (done := len(described) + len(others)) < len(distinct):
-        if not small.rests() and (
-            run := small.read(offered := distinct[done : done + small.wanted])
-        ):
+        offered = distinct[done : done + small.wanted]
+        if not small.rests() and (run := small.read(offered)):
             described.update(zip(offered, describe(run), strict=False))
         else:
             others.append(distinct[done])

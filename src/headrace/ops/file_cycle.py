@@ -94,11 +94,17 @@ class FileCycle(InterleaveCursor):
         if not self._upcoming and (loaded := self._at_hand() or self._load()):
             return self._enter(loaded)
         arrival = super()._next_arrival()
-        while len(self._upcoming) < self._begun_early and not (self._at_hand() or self._load()):
-            if (later := self._opener.open_next()) is END:
-                break
-            self._upcoming.append(later)
+        self._begin(self._begun_early)
         return arrival
+
+    def _begin(self, count: int) -> None:
+        """Has so many of the next files under way, or else the run that comes after fewer."""
+        while len(self._upcoming) < count and not (self._at_hand() or self._load()):
+            if (arrival := self._opener.open_next()) is END:
+                break
+            self._upcoming.append(arrival)
+            if isinstance(arrival, Lane):
+                arrival.prepare()
 
     def _at_hand(self) -> _Loaded | None:
         """The run that holds the next file."""
@@ -166,8 +172,9 @@ class FileCycle(InterleaveCursor):
         return super()._visit(count)
 
     def prepare(self) -> None:
-        if not (self._at_hand() or self._load()):
-            super().prepare()
+        super().prepare()
+        if self.node.silent and not any(self._cycle):
+            self._begin(max(self._begun_early, 1))
 
     def state(self) -> State:
         lane = self._cycle[0] if self._cycle and self.node.cycle_length == 1 else None

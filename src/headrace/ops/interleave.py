@@ -215,11 +215,6 @@ class InterleaveCursor(UnaryCursor[Interleave]):
     def prepare(self) -> None:
         if self._early:
             self._early.start()
-        elif self.node.silent and not any(self._cycle) and not self._upcoming:
-            if (first := self._next_arrival()) is not END:
-                self._upcoming.append(first)
-            if isinstance(first, Lane):
-                first.prepare()
 
     @contextmanager
     def paused(self) -> Iterator[Sequence[Chunk]]:
