@@ -91,6 +91,8 @@ def trial(rng):
     build = partial(reader, source, num_parallel_reads=rng.choice([None, None, 2, 7]))
     with mock.patch.object(small, "SMALL_BYTES", -1):
         expected, by_position = outcomes(build()), indexed(build())
+    if not odd and isinstance(by_position, tuple) and "Error" not in "".join(expected):
+        assert by_position[0][::-1] == expected
     with mock.patch.object(files, "_WORK_SECONDS", rng.choice([-1, 1, 1])):  # Threads, or none.
         assert indexed(build()) == by_position
         assert outcomes(build()) == expected
