@@ -23,7 +23,7 @@ def line_ends(files: Blobs) -> Numbers:
     """For `SpanFormat.cut`. A file's last line may lack its line break."""
     breaks = files.values == ord("\n")
     breaks[files.ends[files.ends > 0] - 1] = True
-    return breaks.nonzero()[0] + 1
+    return np.flatnonzero(breaks) + 1
 
 
 def line_boundaries(
