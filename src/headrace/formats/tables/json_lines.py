@@ -51,9 +51,8 @@ def _object(line: bytes) -> dict[str, Any]:
     except RecursionError:
         raise ValueError("it is nested too deeply.") from None
     except json.JSONDecodeError as error:
-        raise ValueError(
-            f"it is not one whole JSON object ({error.msg} at character {error.pos + 1})."
-        ) from None
+        problem = f"{error.msg.removesuffix(' at')} at character {error.pos + 1}"
+        raise ValueError(f"it is not one whole JSON object ({problem}).") from None
     if not isinstance(value, dict):
         raise ValueError(f"it must be one JSON object, not {json.dumps(value):.60}.")
     return value
