@@ -151,7 +151,8 @@ class _FileCursor(Cursor[ReadFile]):
         self._waiting: deque[Block] = deque()
         self._coming: Task[list[Block]] | None = None
         self._blocks_at_once = 1
-        self._slow = False
+        # Recording keeps the stages after this from running ahead, which leaves a core free.
+        self._reads_ahead = bool(context.scope.recorders)
         self._stamp: Stamp | None = None  # Of the content that the state is about.
         self._digest: bytes | None = None
         self._start: Bookmark = {}
@@ -170,7 +171,7 @@ class _FileCursor(Cursor[ReadFile]):
             self._block = self._waiting.popleft()
             if self._taken and _is_read_failure(self._block.elements):
                 self._taken = 0  # It has come up since the checkpoint, so it must not be skipped.
-            if self._slow:
+            if self._reads_ahead:
                 self.prepare()
         elements = self._block.elements
         start, self._taken = self._taken, min(self._taken + count, elements.length)
@@ -202,7 +203,7 @@ class _FileCursor(Cursor[ReadFile]):
         start = perf_counter()
         blocks = [self._read_block()]
         # A block of a file in memory is read sooner than a thread hands it over.
-        self._slow |= perf_counter() - start > _HAND_OFF_SECONDS
+        self._reads_ahead |= perf_counter() - start > _HAND_OFF_SECONDS
         if self._stamp and self._stamp[0] < _SMALL_FILE_BYTES:
             count = max(count, 2)  # Finding its end costs less than handing that to a thread.
         while len(blocks) < count and not blocks[-1].last and not self.context.cancelled:
