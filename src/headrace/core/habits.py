@@ -34,7 +34,7 @@ class Habits:
         return (results if self.harmless else claim_each(results))[0]
 
     def _learn(self, results: list[Any]) -> None:
-        first, lazy = self._first, is_lazy(results)
+        first, lazy = self._first, _is_lazy(results)
         if first or lazy:
             self.harmless = not (lazy or _overlap(first, results))
             self._known, self._first = True, []
@@ -42,12 +42,12 @@ class Habits:
             self._first = shared_parts(results)  # Kept, so that nothing new takes an address.
 
 
-def is_lazy(value: Any) -> bool:
+def _is_lazy(value: Any) -> bool:
     """As after `PIL.Image.open`, or `np.load` of an .npz."""
     if isinstance(value, dict | UserDict):
-        return any(map(is_lazy, value.values()))
+        return any(map(_is_lazy, value.values()))
     if isinstance(value, tuple | list):
-        return not IMMUTABLE.issuperset(map(type, value)) and any(map(is_lazy, value))
+        return not IMMUTABLE.issuperset(map(type, value)) and any(map(_is_lazy, value))
     return isinstance(value, Mapping) or is_instance_of(value, "PIL.ImageFile", "ImageFile")
 
 

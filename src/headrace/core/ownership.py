@@ -75,7 +75,7 @@ def _claim(references: int, value: Any) -> Any:
     if kind is tuple or kind is list:
         return value if _all_immutable(map(type, value)) else kind(claim_each(value))
     if kind is _class("torch", "Tensor"):
-        return _claim_tensor(references, value)
+        return value if _owns_its_storage(value) else value.clone()
     if kind is _class("PIL.Image", "Image"):
         shared = value.readonly or getrefcount(value.im) > _HELD_ONCE
         return value.copy() if shared else value
@@ -99,7 +99,7 @@ def _shared_part(references: int, value: Any) -> Any:
             return None if _all_immutable(map(type, value)) else kind(shared_parts(value))
         if kind is _class("PIL.Image", "Image") or (kind is np.ndarray and _owns_its_memory(value)):
             return None
-        if kind is _class("torch", "Tensor") and _claim_tensor(references, value) is value:
+        if kind is _class("torch", "Tensor") and _owns_its_storage(value):
             return None
     return value
 
@@ -122,12 +122,12 @@ def _owns_its_memory(array: np.ndarray[Any, Any]) -> bool:
     )
 
 
-def _claim_tensor(references: int, tensor: Any) -> Any:
+def _owns_its_storage(tensor: Any) -> bool:
     torch = sys.modules["torch"]
-    if references > _HELD_ONCE or tensor.layout is not torch.strided or tensor.is_nested:
-        return tensor.clone()
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        return False
     storage = tensor.untyped_storage()
-    owned = (
+    return bool(
         storage.resizable()  # It is not if NumPy or a file has a part in it.
         # Each view and alias is a user, besides this tensor and `storage`.
         and torch._C._storage_Use_Count(storage._cdata) == 2
@@ -136,7 +136,6 @@ def _claim_tensor(references: int, tensor: Any) -> Any:
         and storage.nbytes() == tensor.nbytes
         and tensor.is_contiguous()
     )
-    return tensor if owned else tensor.clone()
 
 
 def clone(value: Any) -> Any:

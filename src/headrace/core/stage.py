@@ -27,6 +27,11 @@ GRACE_SECONDS = 1.0
 """How long closing waits for a thread that is stuck in user code, before abandoning it."""
 
 
+def good_positions(chunk: Chunk, positions: Positions) -> Positions:
+    """Of the positions of a chunk's slots, those of its good elements."""
+    return np.delete(positions, list(chunk.failures)) if chunk.failures else positions
+
+
 class Context:
     """A cursor's link to the run that it is part of."""
 

@@ -16,10 +16,9 @@ from headrace.core.errors import InvalidArgumentError
 from headrace.core.node import Calling, Observe, frozen
 from headrace.core.ownership import IMMUTABLE, claim_each
 from headrace.core.seeds import Key, Randomness, counters
-from headrace.core.stage import Context, Positions, Stage
+from headrace.core.stage import Context, Positions, Stage, good_positions
 from headrace.ops.calls import Shortcut, call, call_each, call_on_runs
 from headrace.ops.elementwise import Elementwise, ElementwiseCursor
-from headrace.runtime.processes.remote import good_positions
 
 _WORTH_A_PROOF = 1024
 """From this many elements on, even a loop that takes them one by one tries the shortcut."""

@@ -20,7 +20,7 @@ from headrace.core.errors import InvalidArgumentError
 from headrace.core.lazy import cached_property
 from headrace.core.node import Observe, frozen
 from headrace.core.spec import Spec
-from headrace.core.stage import Context, Positions
+from headrace.core.stage import Context, Positions, good_positions
 from headrace.formats.example.features import Feature
 from headrace.formats.example.inference import file_records, infer
 from headrace.formats.example.parser import Parser, parse_error, parser_for
@@ -85,8 +85,7 @@ class _ParseCursor(ElementwiseCursor[ParseExample]):
         self.silent &= not self.ahead
 
     def compute(self, chunk: Chunk, positions: Positions) -> Chunk:
-        if chunk.failures:
-            positions = np.delete(positions, list(chunk.failures))
+        positions = good_positions(chunk, positions)
         good = chunk.good
         if isinstance(good, Batches):
             return self._parse_batches(good.elements, good.size, positions)

@@ -2,13 +2,11 @@
 
 from typing import Any, TypeVar
 
-import numpy as np
-
 from headrace.core.chunks import Chunk, Marker
 from headrace.core.cursor import UnaryCursor
 from headrace.core.node import Unary
 from headrace.core.seeds import counters
-from headrace.core.stage import Positions
+from headrace.core.stage import Positions, good_positions
 from headrace.ops.calls import call_each
 
 _U = TypeVar("_U", bound=Unary)
@@ -51,7 +49,7 @@ class PositionalCursor(UnaryCursor[_U]):
     def _all(self, chunk: Chunk, positions: Positions) -> Chunk:
         if not (good := chunk.good).length:
             return chunk
-        own = np.delete(positions, list(chunk.failures)) if chunk.failures else positions
+        own = good_positions(chunk, positions)
         if together := self.changed_together(good, own):
             return chunk.refill(together)
         each = zip(good.iter_rows(), own.tolist(), strict=True)

@@ -9,12 +9,10 @@ from importlib import import_module
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import numpy as np
-
 from headrace.core.chunks import Chunk, concat, failed
 from headrace.core.errors import Error, InvalidArgumentError
 from headrace.core.meter import Meter
-from headrace.core.stage import Context, Positions
+from headrace.core.stage import Context, Positions, good_positions
 from headrace.runtime.processes.keeping import Residence, Version
 from headrace.runtime.processes.pace import WholeBatches
 from headrace.runtime.processes.pool import POOL, Seat, Ticket
@@ -58,10 +56,6 @@ class Deferred(Chunk):
 
     def nbytes(self) -> int:
         return self.source.nbytes()
-
-
-def good_positions(chunk: Chunk, positions: Positions) -> Positions:
-    return np.delete(positions, list(chunk.failures)) if chunk.failures else positions
 
 
 class RemoteStage:
